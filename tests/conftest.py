@@ -1,6 +1,5 @@
 """Fixtures that start real daemons: on the host, on the simulated CUDA driver, and on a GPU."""
 
-import functools
 import os
 import tempfile
 from contextlib import ExitStack
@@ -8,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.rig.daemon import Daemon
+from tests.rig.shared import SharedDaemons
 from tests.rig.targets import GPU, HOST, SIMULATED
 
 
@@ -34,6 +34,10 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "own_daemon(**options): on a module, keeps its `daemon` apart from other modules' tests",
+    )
     # No test may reach a daemon or a cache that it did not make.
     if not hasattr(config, "workerinput"):
         scratch = tempfile.TemporaryDirectory(prefix="offloadd-tests-")
@@ -48,25 +52,25 @@ def target(request):
 
 
 @pytest.fixture(scope="session")
-def _shared_daemons():
-    """Kept by target here, as pytest's own cache goes stale when a test narrows `target`."""
-    with ExitStack() as stack:
+def _common_daemons():
+    with SharedDaemons() as daemons:
+        yield daemons
 
-        @functools.cache
-        def daemon_for(target):
-            started = Daemon(target)
-            stack.callback(started.stop)
-            return started
 
-        yield daemon_for
+@pytest.fixture(scope="module")
+def _daemons(request, _common_daemons):
+    if mark := request.node.get_closest_marker("own_daemon"):
+        with SharedDaemons(check_release=True, **mark.kwargs) as daemons:
+            yield daemons
+    else:
+        yield _common_daemons
 
 
 @pytest.fixture
-def daemon(_shared_daemons, target):
-    """Shared by the tests that need no settings of their own."""
-    shared = _shared_daemons(target)
-    yield shared
-    shared.close_clients()
+def daemon(_daemons, target):
+    """Shared with other tests: all that need no settings, or those of an `own_daemon` module."""
+    with _daemons.lend(target) as lent:
+        yield lent
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@
 
 import os
 import signal
-from contextlib import ExitStack
 
 import psutil
 import pytest
 
-from tests.rig.daemon import PATIENCE, Daemon, eventually
+from tests.rig.daemon import PATIENCE, eventually
+from tests.rig.shared import wait_until_released
 from tests.rig.targets import GPU, HOST, SIMULATED
 
 MIB = 1 << 20
@@ -16,28 +16,6 @@ MIB = 1 << 20
 on_host = pytest.mark.parametrize("target", [HOST])
 simulated = pytest.mark.parametrize("target", [SIMULATED])
 on_gpus = pytest.mark.parametrize("target", [SIMULATED, GPU])
-
-
-def module_daemon(config="", **options):
-    """A `daemon` fixture for one module's tests, which others must not be exposed to."""
-
-    @pytest.fixture(scope="module")
-    def running():
-        by_target = {}
-        yield by_target
-        with ExitStack() as stack:
-            for each in by_target.values():
-                stack.callback(each.stop)
-
-    @pytest.fixture
-    def daemon(running, target):
-        if target not in running:
-            running[target] = Daemon(target, config=config, **options)
-        yield running[target]
-        running[target].close_clients()
-        wait_until_released(running[target])
-
-    return running, daemon
 
 
 def fails(job, kind, words=""):
@@ -62,23 +40,6 @@ def kill_shared_workers(daemon):
 
 def fault_count(daemon):
     return sum(device.faults for device in daemon.status().devices)
-
-
-def held(daemon):
-    """All that the daemon says it holds for clients, bar the one that asks and cached scratch."""
-    status = daemon.status()
-    counts = {"connections": len(status.connections) - 1}
-    for field in ("pinned_memory", "images", "running", "queued"):
-        counts[field] = sum(getattr(user, field) for user in status.users)
-    counts["private workers"] = sum(worker.private for worker in status.workers)
-    return {name: count for name, count in counts.items() if count}
-
-
-def wait_until_released(daemon):
-    try:
-        eventually(lambda: not held(daemon))
-    except AssertionError:
-        raise AssertionError(f"the daemon still holds {held(daemon)}") from None
 
 
 def footprint(daemon):

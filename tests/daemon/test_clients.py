@@ -19,20 +19,19 @@ from offload_protocol import _native
 from tests.daemon.support import (
     fails,
     fault_count,
-    module_daemon,
     on_gpus,
     on_host,
     resting_footprint,
     simulated,
-    wait_until_released,
     workers,
 )
 from tests.rig.daemon import PATIENCE, eventually
 from tests.rig.jobs import ONE, Gate, check_saxpy
 from tests.rig.raw import Raw, frame
+from tests.rig.shared import wait_until_released
 from tests.rig.targets import SIMULATED, image
 
-running, daemon = module_daemon('worker_idle_time = "1s"')
+pytestmark = pytest.mark.own_daemon(config='worker_idle_time = "1s"')
 
 CONTAINER = ("unshare", "--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child")
 

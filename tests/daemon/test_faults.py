@@ -10,7 +10,6 @@ from tests.daemon.support import (
     fails,
     fault_count,
     kill_shared_workers,
-    module_daemon,
     on_gpus,
     on_host,
     simulated,
@@ -22,7 +21,7 @@ from tests.rig.raw import Raw
 from tests.rig.targets import HOST, image
 from tests.rig.users import ADA, connect_as, needs_root
 
-running, daemon = module_daemon()
+pytestmark = pytest.mark.own_daemon
 
 BAD_ACCESS = "kernel 'bad_access' faulted on .*(bad|illegal) memory access"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import offload
-from tests.daemon.support import MIB, fails, module_daemon, on_gpus, simulated
+from tests.daemon.support import MIB, fails, on_gpus, simulated
 from tests.rig.daemon import PATIENCE, eventually
 from tests.rig.jobs import Gate, check_saxpy, state_of
 from tests.rig.raw import Raw
@@ -16,7 +16,7 @@ from tests.rig.targets import SIMULATED
 from tests.rig.users import ADA, BOB, connect_as, needs_root
 from tests.simcuda import Device
 
-running, daemon = module_daemon(devices=[Device(memory=128 * MIB)])
+pytestmark = pytest.mark.own_daemon(devices=[Device(memory=128 * MIB)])
 
 
 @pytest.fixture

@@ -8,29 +8,29 @@ import numpy as np
 import pytest
 
 import offload
-from tests.daemon.support import MIB, fails, module_daemon, on_gpus, simulated
-from tests.rig.daemon import PATIENCE, Daemon, eventually
+from tests.daemon.support import MIB, fails, on_gpus, simulated
+from tests.rig.daemon import PATIENCE, eventually
 from tests.rig.jobs import ONE, Gate, check_saxpy, state_of
+from tests.rig.shared import SharedDaemons
 from tests.rig.targets import SIMULATED
 from tests.rig.users import ADA, BOB, connect_as, needs_root
 from tests.simcuda import Device
 
 STREAMS = 4
-running, daemon = module_daemon(f"streams = {STREAMS}\n[users.{BOB}]\nweight = 3")
+pytestmark = pytest.mark.own_daemon(config=f"streams = {STREAMS}\n[users.{BOB}]\nweight = 3")
 
 
 @pytest.fixture(scope="module")
 def _two_devices():
-    daemon = Daemon(SIMULATED, devices=[Device(memory=128 * MIB), Device(memory=256 * MIB)])
-    yield daemon
-    daemon.stop()
+    with SharedDaemons(devices=[Device(memory=128 * MIB), Device(memory=256 * MIB)]) as daemons:
+        yield daemons
 
 
 @pytest.fixture
 def pair(_two_devices):
-    yield _two_devices
-    _two_devices.close_clients()
-    eventually(lambda: not any(device.connections for device in _two_devices.status().devices))
+    with _two_devices.lend(SIMULATED) as daemon:
+        yield daemon
+    eventually(lambda: not any(device.connections for device in daemon.status().devices))
 
 
 def churn(module, count):
@@ -153,9 +153,9 @@ def test_a_full_window_holds_the_submitter_back(daemon, client, plain):
 
 
 @on_gpus
-def test_sixty_four_clients_are_balanced_and_the_sharing_is_shown(daemon, target, pair):
+def test_sixty_four_clients_are_balanced_and_the_sharing_is_shown(request, target):
     # A real machine is used with the devices that it has.
-    daemon = pair if target == SIMULATED else daemon
+    daemon = request.getfixturevalue("pair" if target == SIMULATED else "daemon")
     modules = [daemon.load(daemon.connect(ring=n % 2 == 0)) for n in range(64)]
     jobs = [module.kernel("spin").submit(0.001, **ONE) for module in modules]
     placed = Counter(job.result(PATIENCE).device for job in jobs)

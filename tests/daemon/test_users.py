@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import offload
-from tests.daemon.support import MIB, fails, module_daemon, on_gpus, simulated, workers
+from tests.daemon.support import MIB, fails, on_gpus, simulated, workers
 from tests.rig.daemon import PATIENCE
 from tests.rig.jobs import Gate, check_saxpy
 from tests.rig.raw import Raw
@@ -15,12 +15,14 @@ from tests.rig.users import ADA, BOB, EVE, STAFF, connect_as, needs_root
 
 OPERATOR, STRANGER, BARRED_GROUP = 61004, 61005, 62001
 
-running, daemon = module_daemon(f"""
+pytestmark = pytest.mark.own_daemon(
+    config=f"""
 [access]
 allow = {{ users = [{ADA}, {BOB}, {EVE}], groups = [{STAFF}] }}
 deny = {{ users = [{EVE}], groups = [{BARRED_GROUP}] }}
 operators = {{ users = [{OPERATOR}] }}
-""")
+"""
+)
 
 
 def numbers(job):
