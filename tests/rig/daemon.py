@@ -17,6 +17,13 @@ from tests.rig import targets
 
 PATIENCE = 60
 
+_WITH_CONSTANTS = """
+import json, runpy, sys, unittest.mock
+for name, value in json.loads(sys.argv.pop(1)).items():
+    unittest.mock.patch(name, value).start()
+runpy.run_module("offloadd", run_name="__main__")
+"""
+
 
 def eventually(probe, what="the condition"):
     """For state that announces no change, such as another process's descriptors."""
@@ -28,9 +35,14 @@ def eventually(probe, what="the condition"):
 
 
 class Daemon:
-    """`config` is TOML text. `simulator` goes to `tests.simcuda.environment`."""
+    """`config` is TOML text. `simulator` goes to `tests.simcuda.environment`.
 
-    def __init__(self, target, *, config="", backends=None, env=None, cache=None, **simulator):
+    `constants` replaces some of the supervisor's, by dotted name, for waits that no setting cuts.
+    """
+
+    def __init__(
+        self, target, *, config="", backends=None, env=None, cache=None, constants=None, **simulator
+    ):
         targets.require(target)
         self.target = target
         # Short, for the socket's sake, and open, for the tests that connect as other users.
@@ -46,7 +58,10 @@ class Daemon:
         self.configure(config)
         self._log = self.directory / "log"
         self._clients = []
-        command = [sys.executable, "-m", "offloadd", "--socket", self.path, "--config", self.config]
+        program = (
+            ["-c", _WITH_CONSTANTS, json.dumps(constants)] if constants else ["-m", "offloadd"]
+        )
+        command = [sys.executable, *program, "--socket", self.path, "--config", self.config]
         env = os.environ | targets.environment(target, self.directory, **simulator) | (env or {})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -56,7 +71,13 @@ class Daemon:
                 stderr=log,
                 env=env,
             )
-        eventually(self._listens, "a listening socket")
+        try:
+            eventually(self._listens, "a listening socket")
+        except BaseException:
+            with self.process:
+                self.process.kill()
+            shutil.rmtree(self.directory, ignore_errors=True)
+            raise
 
     def configure(self, config):
         self.config.write_text(self._preamble + config)

@@ -1,0 +1,34 @@
+"""A worker that stops responding is ended and replaced. One that only has nothing to do is kept."""
+
+import psutil
+
+from tests.daemon.support import workers
+from tests.rig.daemon import PATIENCE, eventually
+from tests.rig.jobs import ONE, check_saxpy
+from tests.rig.targets import HOST
+
+HUNG_AFTER = 2
+
+
+def test_a_worker_that_hangs_while_idle_is_ended_and_its_next_job_runs(start_daemon):
+    daemon = start_daemon(HOST, constants={"offloadd.supervisor.monitor._HUNG_AFTER": HUNG_AFTER})
+    client = daemon.connect(ring=False)
+    plain = daemon.load(client)
+    check_saxpy(plain)
+    (idle,) = workers(daemon)
+
+    # Past the limit, neither the idle worker nor one with a long kernel is taken for hung.
+    with daemon.connect(isolation="private") as other:
+        daemon.load(other).kernel("spin").submit(1.5 * HUNG_AFTER, **ONE).result(PATIENCE)
+    assert (workers(daemon), daemon.status().faults) == ({idle}, ())
+
+    process = psutil.Process(idle)
+    process.suspend()
+    eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+    plain.kernel("nothing").submit(**ONE).result(PATIENCE)
+
+    eventually(lambda: not process.is_running(), "the hung worker's end")
+    check_saxpy(plain)
+    status = daemon.status()
+    assert [fault.cause for fault in status.faults] == [f"it did not respond for {HUNG_AFTER} s"]
+    assert status.devices[0].state == "ready"
