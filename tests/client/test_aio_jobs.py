@@ -79,7 +79,7 @@ async def test_waiting_holds_no_thread_and_not_the_loop(rig):
 
 @on_both
 async def test_a_full_window_makes_submit_wait_and_a_cancelled_one_never_runs(target, start_daemon):
-    async with connected(start_daemon(target, config="window = 4")) as rig:
+    async with connected(start_daemon(target, config="spares = 0\nwindow = 4")) as rig:
         count, entered = np.zeros(1, np.uint32), []
         first, _ = await rig.ask(lambda _: opened.wait())
         opened = anyio.Event()
@@ -102,7 +102,7 @@ async def test_a_full_window_makes_submit_wait_and_a_cancelled_one_never_runs(ta
 
 @on_both
 async def test_tasks_share_a_stage_that_the_quota_keeps_small(target, start_daemon):
-    daemon = start_daemon(target, config='[limits]\npinned_memory = "12MiB"')
+    daemon = start_daemon(target, config='spares = 0\n[limits]\npinned_memory = "12MiB"')
     async with connected(daemon) as rig:
         async with anyio.create_task_group() as tasks:
             for _ in range(20):

@@ -1,5 +1,6 @@
 """Wrong requests get a clear error, and the daemon's other clients notice nothing."""
 
+import ctypes
 import os
 import random
 import socket
@@ -180,7 +181,8 @@ def test_transfers_stay_within_their_buffer_and_segment(raw):
 
 
 def test_only_a_sealed_memfd_of_the_stated_size_can_be_shared(raw):
-    unsealed, short = os.memfd_create("test"), memfd.create("test", 4096)
+    # Some builds of Python lack os.memfd_create.
+    unsealed, short = ctypes.CDLL(None).memfd_create(b"test", 0), memfd.create("test", 4096)
     os.ftruncate(unsealed, 8192)
     with socket.socket(socket.AF_UNIX) as other:
         for descriptor, words in (

@@ -55,7 +55,7 @@ def test_each_call_of_many_warps_arrives_once_and_its_bytes_go_back(talking):
 
 def test_calls_on_two_devices_at_once_each_reach_their_own_client(start_daemon, target, ring):
     gpu = targets.SIMULATED if target == targets.HOST else target
-    daemon = start_daemon(gpu, backends=["cuda", "host"])
+    daemon = start_daemon(gpu, backends=["cuda", "host"], config="spares = 0")
     both_calling = threading.Barrier(4)
 
     def start(device, step):
@@ -114,7 +114,7 @@ def test_a_callback_submits_jobs_that_call_back_and_loads_a_new_image(daemon, cl
 def test_callbacks_jobs_run_though_every_stream_and_the_window_are_taken(
     start_daemon, target, ring
 ):
-    daemon = start_daemon(target, config="streams = 1\nwindow = 2")
+    daemon = start_daemon(target, config="spares = 0\nstreams = 1\nwindow = 2")
     talking = daemon.load(daemon.connect(ring=ring), "talking.c")
 
     def answer(view):
@@ -182,7 +182,7 @@ def test_an_async_callback_is_refused_by_the_blocking_client(talking):
 
 
 def test_a_callback_that_never_returns_fails_only_its_job(start_daemon, target, ring):
-    daemon = start_daemon(target, config='callback_timeout = "1s"')
+    daemon = start_daemon(target, config='spares = 0\ncallback_timeout = "1s"')
     talking = daemon.load(daemon.connect(ring=ring), "talking.c")
     with pytest.raises(
         offload.CallbackError, match=r"(?s)'answer' did not return within 1 s.*in __call__"

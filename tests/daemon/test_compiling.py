@@ -24,20 +24,20 @@ def ptx(suffix=b""):
 
 @on_cuda
 def test_eight_clients_cost_one_compile_and_a_restart_none(start_daemon, target, tmp_path):
-    daemon = start_daemon(target, cache=tmp_path)
+    daemon = start_daemon(target, cache=tmp_path, config="spares = 0")
     isolations = ["shared"] * 6 + ["private"] * 2
     modules = [daemon.load(daemon.connect(isolation=isolation)) for isolation in isolations]
     for job in [module.kernel("nothing").submit() for module in modules]:
         job.result()
     assert counts(daemon) == (1, 0)
 
-    restarted = start_daemon(target, cache=tmp_path)
+    restarted = start_daemon(target, cache=tmp_path, config="spares = 0")
     check_saxpy(restarted.load(restarted.connect()))
     assert counts(restarted) == (0, 1)
 
     (entry,) = (path for path in tmp_path.rglob("*") if path.is_file())
     entry.write_bytes(entry.read_bytes()[:-1] + b"?")
-    corrupted = start_daemon(target, cache=tmp_path)
+    corrupted = start_daemon(target, cache=tmp_path, config="spares = 0")
     check_saxpy(corrupted.load(corrupted.connect()))
     assert counts(corrupted) == (1, 0)
 
