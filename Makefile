@@ -8,7 +8,7 @@ NATIVE_FLAGS = -std=gnu11 -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -pth
 .PHONY: native run test lint bench clean
 
 # Each native part adds its outputs to NATIVE.
-include $(wildcard protocol/native.mk offloadd/backends/*/native.mk clients/*/native.mk)
+include $(wildcard protocol/native.mk offloadd/*/native.mk offloadd/backends/*/native.mk clients/*/native.mk)
 
 native: $(NATIVE)
 

@@ -17,7 +17,7 @@ from offload_protocol.messages import Submit
 
 SLOTS = 32
 
-# 64-bit words at the start, each with one writer.
+# 64-bit words at the start, each with one writer. worker/native/repeater.c mirrors the layout.
 DOORBELL = 0
 """The supervisor changes it after writing to the link, for a worker that spins."""
 ALLOWANCE = 1
@@ -50,6 +50,7 @@ class Record:
     def __init__(self, memory: mmap.mmap, at: int) -> None:
         self._memory = memory
         self._at = at
+        self.address = _native.address(memory) + at
         self._state = at + _SLOT.size - 4
         self._body = at + _SLOT.size
 
@@ -69,7 +70,8 @@ class Board:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, SIZE)
         self.words = memoryview(self._memory)[:_WORDS].cast("q")
-        self.doorbell = _native.address(self._memory) + 8 * DOORBELL
+        self.address = _native.address(self._memory)
+        self.doorbell = self.address + 8 * DOORBELL
 
     def close(self) -> None:
         self.words.release()

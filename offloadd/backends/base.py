@@ -9,7 +9,7 @@ worker to answer a callback.
 """
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from offload_protocol.devices import DeviceInfo
 from offload_protocol.errors import DeviceFault
@@ -72,6 +72,18 @@ class Module(Protocol):
         """*Waits.*"""
 
 
+class Bound(NamedTuple):
+    """A launch and a mark on one stream, which must be idle. The first three are addresses."""
+
+    start: int
+    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, nothing was queued."""
+    launch: int
+    params: int
+    """Of the launch's own copy, which may be changed between starts."""
+    owner: object
+    """Keeps them valid."""
+
+
 class Stream(Protocol):
     """An ordered queue of work. Calls return at once, and streams never hold each other up.
 
@@ -102,6 +114,9 @@ class Stream(Protocol):
         With `may_defer`, another thread may make the calls, and only `check` reports a failure.
         """
 
+    def bind(self, prepared: Any, params: bytes) -> Bound | None:
+        """`repeat` for native code to call, if the back end can offer that."""
+
     def check(self) -> None:
         """Raises DeviceFault if a pending mark will never come."""
 
@@ -125,8 +140,6 @@ class Context(Protocol):
 
     def load(self, variant: Variant, code: bytes) -> Module:
         """*Waits.* `code` is the variant's one unit, or what `compile` made of it."""
-
-    def free_memory(self) -> int: ...
 
     def allocate(self, size: int) -> int:
         """Scratch memory, which ends with the process. Its contents are arbitrary."""

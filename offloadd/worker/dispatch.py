@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic_ns
 
+import msgspec
+
 from offload_protocol import errors
 from offload_protocol import messages as m
 from offload_protocol.codec import encode
@@ -12,7 +14,8 @@ from offload_protocol.limits import MAX_SUBMIT
 from offload_protocol.ordering import dependency_failed
 from offloadd import board, link
 from offloadd.policy.ready import ReadyQueue
-from offloadd.worker import lanes
+from offloadd.worker import lanes, repeats
+from offloadd.worker._watch import Repeater
 from offloadd.worker.admission import check_limits, enter_ordering
 from offloadd.worker.lanes import Lane, Shop
 from offloadd.worker.ports import MAX_FINAL_REPLY, RESERVE, RingPort
@@ -22,6 +25,8 @@ from offloadd.worker.scratch import Scratch
 from offloadd.worker.service import Service
 from offloadd.worker.state import Job, Session
 from offloadd.worker.uplink import Uplink
+
+_decode_submit = msgspec.msgpack.Decoder(m.Submit).decode
 
 
 def _for_ordinary_kernels(lanes: int) -> int:
@@ -62,6 +67,18 @@ class Dispatcher:
             Lane(shop, slot, context.stream(), memory + slot * lanes.SCRATCH, self._ended)
             for slot in reversed(range(count))
         ]
+        self._repeating_lane = lane = made[0]
+        self._repeater = Repeater(
+            shop.watch,
+            on_done=lane.on_done,
+            flag=lane.stream.flag,
+            counters=shop.board.address,
+            record=lane.record.address,
+            largest_submit=MAX_SUBMIT,
+            largest_done=MAX_FINAL_REPLY,
+            reserve=RESERVE,
+        )
+        self._has_repeats = False
         # No job may start until that memory has been cleared.
         self._free: list[Lane] = []
         self.service.clear(memory, board.SLOTS * lanes.SCRATCH, lambda: self._open_lanes(made))
@@ -108,13 +125,47 @@ class Dispatcher:
         lane = self._free[-1]
         if not lane.launch_ahead(session.id, body, plan, submit.values, stage, quiet.kernels > 1):
             return False
-        job = lane.job = Job(session, port, submit, body, now, plan, self._free.pop())
-        job.started_ns, job.launched, job.stage = now, True, stage
-        session.jobs[submit.id] = session.rushed = job
-        self._jobs = self._words[board.JOBS] = self._jobs + 1
-        self.running[job] = lane
-        self._count_running(job)
+        job = Job(session, port, submit, body, now, plan, stage=stage)
+        if not quiet.kernels:
+            self._words[board.BUSY] -= now
+        self._enter_launched(job, self._free.pop())
+        if plan.bare and self._jobs == 1:
+            plan.lone_runs += 1
+            if plan.lone_runs == repeats.TEACH_AFTER:
+                self._has_repeats |= repeats.teach(job, self._repeating_lane.stream)
         return True
+
+    @property
+    def may_repeat(self) -> bool:
+        return (
+            not self._jobs
+            and self._has_repeats
+            and self.gate_open
+            and not self.quiet.paused
+            and not self._shop.tracer.on
+        )
+
+    def repeat(
+        self, idle_ns: int, running_ns: int, until_ns: int
+    ) -> tuple[Callable[[], object] | None, bool]:
+        """Waits for news, and meanwhile runs repeats. Also says whether there were any."""
+        token, started, running = self._repeater.run(idle_ns, running_ns, until_ns)
+        if running:
+            (session, port, plan, _), body, started_ns = running
+            job = Job(session, port, _decode_submit(body), body, started_ns, plan)
+            self._free.remove(self._repeating_lane)
+            self._enter_launched(job, self._repeating_lane)
+        return token, started
+
+    def _enter_launched(self, job: Job, lane: Lane) -> None:
+        session = job.session
+        job.lane, job.started_ns, job.launched = lane, job.admitted_ns, True
+        lane.job = session.jobs[job.submit.id] = session.rushed = job
+        self.running[job] = lane
+        session.running += 1
+        self.quiet.kernels += 1
+        self._jobs = self._words[board.JOBS] = self._jobs + 1
+        self._words[board.RUNNING] = len(self.running)
 
     def admit(self, job: Job) -> None:
         """Raises ProtocolError if the connection can't be trusted further."""
@@ -262,10 +313,7 @@ class Dispatcher:
         job.started_ns = monotonic_ns()
         lane = self.running[job] = self._free.pop()
         lane.start(job)
-        self._count_running(job)
-
-    def _count_running(self, job: Job) -> None:
-        if job.plan.has_kernel:
+        if plan.has_kernel:
             job.session.running += 1
             if not self.quiet.kernels:
                 self._words[board.BUSY] -= job.started_ns

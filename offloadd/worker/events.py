@@ -8,6 +8,7 @@ from offload_protocol import _native
 from offload_protocol.codec import encode
 from offload_protocol.errors import CallbackError
 from offload_protocol.messages import EVENT_OVERHEAD, Call, Event, Return
+from offloadd.worker._watch import Watch
 from offloadd.worker.channel import Channel, Record
 from offloadd.worker.state import Job
 
@@ -21,7 +22,7 @@ class Events:
         self,
         job: Job,
         channel: Channel | None,
-        watch: _native.Watch,
+        watch: Watch,
         on_ready: Callable[[], None],
         on_effect: Callable[[], None],
     ) -> None:
@@ -49,8 +50,6 @@ class Events:
 
     def pump(self) -> None:
         """Raises CallbackError if the kernel misused its channel."""
-        self._watch.discard(self._on_ready)
-        self.drained = False
         for _ in range(_BATCH):
             fresh = not self._pending
             if fresh:
@@ -64,7 +63,8 @@ class Events:
                 self._progress_ns = monotonic_ns()
             if not delivered:
                 self._pending.appendleft(record)
-                return
+                break
+        self._watch.discard(self._on_ready)
         if self._channel and not self._pending:
             self.drained = not _native.load32(self._channel.watch)
             self._watch.word(self._on_ready, self._channel.watch, 0)

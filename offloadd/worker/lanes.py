@@ -16,6 +16,7 @@ from offload_protocol.messages import Progress, Return
 from offloadd import board
 from offloadd.backends.base import Context, Stream
 from offloadd.worker import channel, shortcut
+from offloadd.worker._watch import Watch
 from offloadd.worker.events import Events
 from offloadd.worker.pinned import Pinned
 from offloadd.worker.plan import Plan
@@ -38,7 +39,7 @@ class Shop:
     def __init__(
         self,
         context: Context,
-        watch: _native.Watch,
+        watch: Watch,
         status: board.Board,
         printed: Printed,
         tracer: Tracer,
@@ -74,7 +75,7 @@ class Lane:
         self._channel: tuple[channel.Channel, int] | None = None
         # The watch tells tokens apart by identity, so each method is bound just once.
         self._on_mark = self.advance
-        self._on_done = self._done
+        self.on_done = self._done
         self._on_near_done = self._done_on_pinned_memory
         self._on_record = self.relay
 
@@ -99,8 +100,7 @@ class Lane:
             raise
         except OffloadError as error:  # What was queued before must still be waited for.
             self._stop(job, error)
-            self._watch.word(self._on_done, self._flag)
-            self.stream.mark()
+            self._mark(self.on_done)
 
     def launch_ahead(
         self, session: int, body: bytes, plan: Plan, values: bytes, stage: int, busy: bool
@@ -110,12 +110,9 @@ class Lane:
         False if the driver refused it. The usual way will then meet the error, and deal with it.
         """
         self.record.begin(session, body, plan.has_effects)
-        done = self._on_done if plan.bare else self._on_near_done
+        done = self.on_done if plan.bare else self._on_near_done
         try:
-            if plan.bare and values == plan.values:
-                params = plan.packed
-            else:
-                params = plan.parameters(values, 0 if plan.bare else self._copy_near(plan, stage))
+            params = plan.parameters(values, 0 if plan.bare else self._copy_near(plan, stage))
             self._watch.word(done, self._flag)
             self.stream.repeat(plan.prepared, params, busy and plan.proven)
         except OffloadError:
@@ -144,15 +141,13 @@ class Lane:
             job.launched = True
         if plan.downloads:
             self._copy_out(job, stage)
-        self._watch.word(self._on_done, self._flag)
-        stream.mark()
+        self._mark(self.on_done)
 
     def _run_on_pinned_memory(self, job: Job) -> None:
         params = job.plan.parameters(job.submit.values, self._copy_near(job.plan, job.stage))
         self.stream.launch(job.plan.prepared, params, 0)
         job.launched = True
-        self._watch.word(self._on_near_done, self._flag)
-        self.stream.mark()
+        self._mark(self._on_near_done)
 
     def _copy_near(self, plan: Plan, stage: int) -> int:
         """Puts the inputs in the lane's pinned memory, and gives its address on the device."""
@@ -227,8 +222,8 @@ class Lane:
         except CallbackError as error:
             self._stop(job, error)
 
-    def _mark(self) -> None:
-        self._watch.word(self._on_mark, self._flag)
+    def _mark(self, then: Callable[[], None]) -> None:
+        self._watch.word(then, self._flag)
         self.stream.mark()
 
     def _run(self, job: Job) -> Steps:
@@ -252,7 +247,7 @@ class Lane:
                 stream.launch(plan.prepared, plan.parameters(job.submit.values, base), 0)
                 job.launched = True
                 if plan.overwrites_input:
-                    self._mark()
+                    self._mark(self._on_mark)
                     yield
             if tracing and plan.has_kernel:
                 since = yield from self._traced("kernel", job, since)
@@ -269,7 +264,7 @@ class Lane:
             raise
         except OffloadError as error:
             self._stop(job, error)
-        self._mark()
+        self._mark(self._on_mark)
         yield
         if tracing and plan.downloads and not job.verdict:
             self._tracer.add("download", job, since)
@@ -320,7 +315,7 @@ class Lane:
             for done in range(0, size, _PIECE):
                 piece = min(_PIECE, size - done)
                 self.stream.download(stage + host + done, device + done, piece)
-                self._mark()
+                self._mark(self._on_mark)
                 yield
                 if job.verdict:
                     raise job.verdict
@@ -336,7 +331,7 @@ class Lane:
         )
         self.stream.launch(plan.prepared, plan.parameters(job.submit.values, job.base), address)
         job.launched = True
-        self._mark()
+        self._mark(self._on_mark)
         if reader:
             job.events = listen()
             self._pump(job)
@@ -363,6 +358,6 @@ class Lane:
         return self._channel
 
     def _traced(self, phase: str, job: Job, since_ns: int) -> Generator[None, None, int]:
-        self._mark()
+        self._mark(self._on_mark)
         yield
         return self._tracer.add(phase, job, since_ns)

@@ -4,12 +4,12 @@ import select
 from collections.abc import Callable
 from time import monotonic_ns
 
-from offload_protocol import _native
 from offload_protocol import messages as m
 from offload_protocol.devices import DeviceInfo
 from offload_protocol.errors import DeviceFault, OffloadError
 from offloadd import backends, board, link
 from offloadd.backends.base import HardwareFault, Unavailable
+from offloadd.worker._watch import Watch
 from offloadd.worker.dispatch import Dispatcher, lanes_for
 from offloadd.worker.lanes import Shop
 from offloadd.worker.orders import Orders
@@ -28,6 +28,8 @@ _SPIN_BETWEEN_JOBS_NS = 300 * _US
 _SHORTEST_NAP_NS = 25 * _US
 _NAPS_PER_WAIT = 100
 _TICK_NS = 2 * _MS
+# A repeat that outlasts a tick is handed back, so ticks then have little to find.
+_TICK_WHILE_REPEATING_NS = 20 * _MS
 _IDLE_AFTER_NS = 100 * _MS
 _TRIM_AFTER_NS = 5000 * _MS
 
@@ -39,7 +41,7 @@ def serve(uplink: Uplink, status: board.Board, printed: Printed) -> None:
     try:
         streams = lanes_for(opening.streams) + 1  # The service has one of its own.
         context = backends.load(device.backend).open_device(device, streams=streams)
-        shop = Shop(context, _native.Watch(), status, printed, Tracer(uplink, device.name))
+        shop = Shop(context, Watch(), status, printed, Tracer(uplink, device.name))
         loop = Loop(shop, uplink, device)
     except (Unavailable, OffloadError) as error:
         uplink.send(m.Failed(opening.id, OffloadError.code, str(error)))
@@ -78,10 +80,18 @@ class Loop:
         self._ended = 0
 
     def run(self) -> None:
-        wait, running = self._watch.wait, self.jobs.running
+        jobs, wait, running = self.jobs, self._watch.wait, self.jobs.running
         self._take_orders()
         while True:
-            handle = wait(self._spin_slice if running else _SPIN_BETWEEN_JOBS_NS)
+            if running:
+                handle = wait(self._spin_slice)
+            elif jobs.may_repeat:
+                until = self._next_tick + _TICK_WHILE_REPEATING_NS
+                handle, repeated = jobs.repeat(_SPIN_BETWEEN_JOBS_NS, self._spin_slice, until)
+                if repeated:
+                    self._last_news = monotonic_ns()
+            else:
+                handle = wait(_SPIN_BETWEEN_JOBS_NS)
             (handle or self._wait_longer())()
             now = self._last_news = monotonic_ns()
             # If it can be helped, not between a reply and the request that follows it.

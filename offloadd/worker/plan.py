@@ -48,7 +48,8 @@ class Plan:
         self.uploads: list[Move] = []
         self.downloads: list[Move] = []
         self.copies: list[tuple[int, int, int]] = []
-        self._value_runs: list[tuple[int, int, int]] = []
+        self.value_runs: list[tuple[int, int, int]] = []
+        """Where each value goes in the parameters, where it is among the values, and its size."""
         self._map_pointers: list[tuple[int, int]] = []
         self._base = -1
         self.values: bytes | None = None
@@ -81,6 +82,8 @@ class Plan:
         """Whether it is nothing but a launch."""
         self.proven = False
         """The driver has accepted its launch before."""
+        self.lone_runs = 0
+        """How often it had the worker to itself, since its session last forgot its repeats."""
         self.shortcut: Shortcut | None = None
         if self.has_kernel and not (self.uses_channel or self.prints or launch.buffers()):
             self.shortcut = Shortcut() if 0 < self.scratch <= shortcut.SIZE else None
@@ -96,7 +99,7 @@ class Plan:
             for at, offset in self._map_pointers:
                 self._block[at : at + 8] = (base + offset).to_bytes(8, "little")
         if values != self.values:
-            for at, start, size in self._value_runs:
+            for at, start, size in self.value_runs:
                 self._block[at : at + size] = values[start : start + size]
             self.values, self.packed = values, bytes(self._block)
         return self.packed
@@ -142,7 +145,7 @@ class Plan:
                 address = _within(session.buffers[arg.buffer], arg.offset, 0, "buffer")
                 self._block[param.offset : param.offset + 8] = address.to_bytes(8, "little")
             elif isinstance(arg, Value):
-                self._value_runs.append((param.offset, self.values_size, arg.size))
+                self.value_runs.append((param.offset, self.values_size, arg.size))
                 self.values_size += arg.size
 
     def _plan_copies(self, session: Session) -> None:

@@ -39,7 +39,9 @@ class SocketPort:
 class RingPort:
     ordered_here = True
 
-    def __init__(self, memory: int, bell: int) -> None:
+    def __init__(self, memory: int, bell: int, backlogged: set["RingPort"]) -> None:
+        """It is in `backlogged` whenever `flush` should be tried again."""
+        self._backlogged = backlogged
         self.bell = socket.socket(fileno=os.dup(bell))
         self.ring = _native.Ring(
             mmap.mmap(memory, _native.RING_SIZE), self.bell.fileno(), client=False
@@ -63,6 +65,14 @@ class RingPort:
     def flush(self) -> None:
         while self.backlog and self.has_room(len(self.backlog[0])):
             self.ring.push(self.backlog.popleft())
+        if self.backlog:
+            self._backlogged.add(self)
+        else:
+            self._backlogged.discard(self)
+
+    def give_up_retrying(self) -> None:
+        self._backlogged.discard(self)
+        self._backlogged = set()
 
 
 Port = SocketPort | RingPort

@@ -8,10 +8,11 @@ from time import monotonic_ns
 
 import msgspec
 
-from offload_protocol import _native, codec
+from offload_protocol import codec
 from offload_protocol.errors import ProtocolError
 from offload_protocol.messages import Failed, JobRequest, Submit
 from offloadd import link
+from offloadd.worker._watch import Watch
 from offloadd.worker.dispatch import Dispatcher
 from offloadd.worker.ports import RingPort
 from offloadd.worker.state import Job, Session
@@ -22,7 +23,7 @@ decode_job_request = msgspec.msgpack.Decoder[JobRequest](JobRequest).decode
 
 class Rings:
     def __init__(
-        self, watch: _native.Watch, poller: select.epoll, uplink: Uplink, jobs: Dispatcher
+        self, watch: Watch, poller: select.epoll, uplink: Uplink, jobs: Dispatcher
     ) -> None:
         self._watch = watch
         self._poller = poller
@@ -30,14 +31,15 @@ class Rings:
         self._jobs = jobs
         self._open: dict[Session, tuple[RingPort, Callable[[], None]]] = {}
         self._bells: dict[int, socket.socket] = {}
+        self._backlogged: set[RingPort] = set()
         self._stalled: set[Session] = set()
         """Not read from, because their clients have left replies unread."""
 
     def add(self, session: Session, memory: int, bell: int) -> None:
-        port = RingPort(memory, bell)
+        port = RingPort(memory, bell, self._backlogged)
         token = partial(self._read, session, port)
         self._open[session] = port, token
-        self._watch.ring(token, port.ring)
+        self._watch.ring(token, port.ring, session.repeats)
         self._bells[port.bell.fileno()] = port.bell
         self._poller.register(port.bell, select.EPOLLIN)
 
@@ -46,7 +48,9 @@ class Rings:
         if session in self._open:
             port, token = self._open.pop(session)
             self._watch.discard(token)
+            session.repeats.clear()  # They refer to the session, unseen by the garbage collector.
             self._stalled.discard(session)
+            port.give_up_retrying()
             self._silence(port.bell.fileno())
 
     def hush(self, bell: int) -> None:
@@ -61,15 +65,14 @@ class Rings:
 
     def retry_stalled(self) -> bool:
         """True while any ring has replies that wait for room."""
-        waiting = False
-        for session, (port, token) in self._open.items():
-            if port.backlog:
-                port.flush()
-                waiting |= bool(port.backlog)
-            if session in self._stalled and not port.backlog:
+        for port in list(self._backlogged):
+            port.flush()
+        for session in list(self._stalled):
+            port, token = self._open[session]
+            if not port.backlog:
                 self._stalled.remove(session)
-                self._watch.ring(token, port.ring)
-        return waiting
+                self._watch.ring(token, port.ring, session.repeats)
+        return bool(self._backlogged)
 
     def _silence(self, bell: int) -> None:
         if self._bells.pop(bell, None):

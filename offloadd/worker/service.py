@@ -4,15 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from offload_protocol import _native
 from offloadd.backends.base import Context
+from offloadd.worker._watch import Watch
 from offloadd.worker.pinned import Pinned
 
 _PIECE = 4 << 20
 
 
 class Service:
-    def __init__(self, context: Context, watch: _native.Watch) -> None:
+    def __init__(self, context: Context, watch: Watch) -> None:
         self.stream = context.stream()
         self.tasks: deque[tuple[Iterator[None], Callable[[], None]]] = deque()
         self._context = context

@@ -12,6 +12,7 @@ from offload_protocol.images.model import KernelInfo, Variant
 from offload_protocol.messages import Submit
 from offload_protocol.ordering import Ordering
 from offloadd.backends.base import Kernel
+from offloadd.worker._watch import Repeats
 
 if TYPE_CHECKING:
     from offloadd.worker.events import Events
@@ -54,6 +55,7 @@ class Session:
     buffers: dict[int, Region] = field(default_factory=dict)
     segments: dict[int, Region] = field(default_factory=dict)
     plans: dict[bytes, Plan] = field(default_factory=dict)
+    repeats: Repeats = field(default_factory=Repeats)
     rushed: Job | None = None
     """The last job to skip `ordering`. It is entered if a later one has to be."""
     running: int = 0
@@ -65,6 +67,12 @@ class Session:
         for item in held:
             item.leaving = True
         self.plans = {key: plan for key, plan in self.plans.items() if handle not in plan.handles}
+        self.forget_repeats()
+
+    def forget_repeats(self) -> None:
+        self.repeats.clear()
+        for plan in self.plans.values():
+            plan.lone_runs = 0
 
 
 class Job(Struct, eq=False):

@@ -77,12 +77,9 @@ PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
   ring_type = PyType_FromSpec(&ring_spec);
-  PyObject *watch_type = PyType_FromSpec(&watch_spec);
   if (PyModule_AddObjectRef(module, "Ring", ring_type) < 0 ||
-      PyModule_AddObjectRef(module, "Watch", watch_type) < 0 ||
       PyModule_AddIntMacro(module, RING_SIZE) < 0 ||
       PyModule_AddIntMacro(module, RING_MAX_MESSAGE) < 0)
     Py_CLEAR(module);
-  Py_XDECREF(watch_type);
   return module;
 }

@@ -1,5 +1,6 @@
 /* What the parts of offload_protocol._native share. _native.pyi documents the module. */
 #define _GNU_SOURCE 1
+#define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
@@ -14,7 +15,7 @@ typedef struct {
   Py_buffer memory;
 } RingObject;
 
-extern PyType_Spec ring_spec, watch_spec;
+extern PyType_Spec ring_spec;
 extern PyObject *ring_type;
 extern __thread struct spin_history spin_history;
 

@@ -97,14 +97,23 @@ static inline int32_t ring_next(const struct ring *ring) {
   return (int32_t)length;
 }
 
-/* Takes the message whose length ring_next gave. */
-static inline void ring_take(struct ring *ring, void *message, uint32_t length) {
-  struct ring_half *in = &ring->in;
+/* Copies out the message whose length ring_next gave, and leaves it in the ring. */
+static inline void ring_peek(const struct ring *ring, void *message, uint32_t length) {
+  const struct ring_half *in = &ring->in;
   uint32_t at = in->position % RING_CAPACITY, first = ring_first_part(at + 4, length);
   memcpy(message, in->data + at + 4, first);
   memcpy((unsigned char *)message + first, in->data, length - first);
+}
+
+static inline void ring_skip(struct ring *ring, uint32_t length) {
+  struct ring_half *in = &ring->in;
   __atomic_store_n(&in->position, in->position + ring_record_size(length), __ATOMIC_RELAXED);
   __atomic_store_n(&in->words->tail, in->position, __ATOMIC_RELEASE);
+}
+
+static inline void ring_take(struct ring *ring, void *message, uint32_t length) {
+  ring_peek(ring, message, length);
+  ring_skip(ring, length);
 }
 
 /* Asks for the bell at the next message. Check ring_ready afterwards, before sleeping. */

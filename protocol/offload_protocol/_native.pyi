@@ -1,6 +1,5 @@
 """What Python can't do itself: ordered access to shared memory, spinning, and parallel copies."""
 
-from collections.abc import Callable
 from mmap import mmap
 
 RING_SIZE: int
@@ -39,16 +38,3 @@ class Ring:
     def has_room(self, size: int, /) -> bool: ...
     def arm(self, asleep: bool, /) -> bool:
         """Asks for the bell, or stops asking. True if a message is already there."""
-
-class Watch:
-    """Rings and words that one thread waits on. Tokens are compared by identity."""
-
-    def word(self, token: Callable[[], object], address: int, seen: int = ..., /) -> None:
-        """Reports, once, that the word differs from `seen`, which defaults to its value now."""
-    def ring(self, token: Callable[[], object], ring: Ring, /) -> None:
-        """Reports whenever the ring holds a message."""
-    def discard(self, token: Callable[[], object], /) -> None: ...
-    def wait(self, budget_ns: int, /) -> Callable[[], object] | None:
-        """Spins for at most that long, and gives the token of an entry that has news."""
-    def sleep(self, descriptor: int, limit_ns: int, /) -> bool:
-        """Sleeps with the rings armed, without limit if negative. True if `descriptor` woke it."""

@@ -1,5 +1,6 @@
 """What offloadd/backends/base.py promises, checked on every back end."""
 
+import ctypes
 import os
 import signal
 import struct
@@ -30,8 +31,7 @@ def test_devices_are_described_alike_at_every_scan(rig: Rig) -> None:
     assert len({device.name for device in devices}) == len(devices)
     for device in devices:
         assert device.name.partition(":")[0] == device.backend
-        assert device.model and device.isa and device.units > 0
-    assert 0 < rig.context.free_memory() <= rig.device.memory
+        assert device.model and device.isa and device.units > 0 and device.memory > 0
 
 
 @each_target()
@@ -147,6 +147,23 @@ def test_a_repeat_launches_and_marks_whether_or_not_it_is_deferred(rig: Rig) -> 
 
 @each_target()
 @in_child
+def test_a_bound_launch_takes_turns_with_others_on_its_stream(rig: Rig) -> None:
+    stream, out = rig.stream, rig.pinned()
+    prepared = rig.module.kernel("append").prepare(ONE, ONE, 0)
+    bound = stream.bind(prepared, struct.pack("Pi", out.device, 0))
+    for turn in range(1, 200):
+        before, params = flag(stream), struct.pack("Pi", out.device, turn)
+        if bound and turn % 3:
+            ctypes.memmove(bound.params + 8, params[8:], 4)
+            assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bound.start)(bound.launch) == 0
+        else:
+            stream.repeat(prepared, params, False)
+        wait_until(lambda before=before: flag(stream) != before, stream)
+        assert out.ints[turn] == turn
+
+
+@each_target()
+@in_child
 def test_only_a_mark_changes_a_flag_and_only_its_own(rig: Rig) -> None:
     stream, other = rig.streams(2)
     out = rig.pinned()
@@ -185,7 +202,6 @@ def use_everything_beside_a_running_kernel(rig: Rig) -> None:
     with rig.holding(rig.stream):
         context, out = rig.context, rig.pinned()
         stream = context.stream()
-        context.free_memory()
         context.allocate(GRANULE)
         _, descriptor = context.create_resident(rig.resident_address(), GRANULE)
         if descriptor is not None:

@@ -5,7 +5,8 @@ import pytest
 
 import offload
 from offloadd.worker.shortcut import Shortcut
-from tests.rig.jobs import ONE, Gate
+from tests.rig.daemon import eventually
+from tests.rig.jobs import ONE, Gate, wait_until_running
 
 
 def test_many_connections_repeating_a_launch_each_get_every_run(daemon):
@@ -50,6 +51,34 @@ def test_a_job_that_started_ahead_of_its_books_still_holds_back_its_stream(daemo
     for job in later:
         job.result()
     assert count.read()[0] == 2
+
+
+def test_one_connection_looping_over_launches_gets_every_value_and_count(start_daemon, target):
+    daemon = start_daemon(target)
+    client = daemon.connect()
+    step, states = daemon.load(client).kernel("step"), [client.zeros(1, np.uint32) for _ in "ab"]
+    expected, before = np.zeros(2, np.uint32), daemon.status().devices[0].jobs_done
+    for k in range(1000):
+        step.submit(1, states[k % 2], k, **ONE).result()
+        expected[k % 2 :][:1] = expected[k % 2 :][:1] * 31 + k
+    eventually(lambda: daemon.status().devices[0].jobs_done == before + 1000, "the count")
+    assert [state.read()[0] for state in states] == expected.tolist()
+
+
+@pytest.mark.parametrize("ending", ["timeout", "cancel"])
+def test_a_repeat_that_runs_long_can_still_be_stopped(start_daemon, target, ending):
+    daemon = start_daemon(target)
+    client = daemon.connect()
+    spin = daemon.load(client).kernel("spin")
+    options = ONE | {"timeout": 1 if ending == "timeout" else None}
+    for _ in range(100):
+        spin.submit(0.0, **options).result()
+    job = spin.submit(30.0, **options)
+    if ending == "cancel":
+        wait_until_running(client, job).cancel()
+    with pytest.raises(offload.JobTimeout if ending == "timeout" else offload.JobCancelled):
+        job.result()
+    spin.submit(0.0, **options).result()
 
 
 def test_the_shortcut_is_only_for_quick_repeats_and_a_slow_try_puts_it_off():

@@ -24,6 +24,7 @@ from tests.rig.daemon import PATIENCE, eventually
 ROOT = Path(__file__).parents[2]
 BINARIES = {
     "offload_protocol/_native.abi3.so",
+    "offloadd/worker/_watch.abi3.so",
     "offloadd/backends/cuda/liboffload_launcher.so",
     "offloadd/backends/host/liboffload_host.so",
     "offload/lib/liboffload.so.1",

@@ -77,33 +77,6 @@ def test_a_forged_tail_only_makes_the_ring_look_full(ends):
     assert sum(worker.push(bytes(60_000)) for _ in range(10)) == 4
 
 
-def test_a_busy_ring_does_not_hide_a_changed_word(ends):
-    client, worker, *_ = ends
-    word = mmap.mmap(-1, 4)
-    watch = _native.Watch()
-    watch.ring(print, worker)
-    watch.word(repr, _native.address(word))
-    assert watch.wait(1000) is None
-    client.push(b"never taken")
-    _native.store32(_native.address(word), 1)
-    assert sorted(watch.wait(0).__name__ for _ in range(4)) == ["print", "print", "print", "repr"]
-
-
-def test_a_busy_word_does_not_hide_the_last_of_many_rings(ends):
-    client, worker, *_ = ends
-    idle = _native.Ring(mmap.mmap(-1, _native.RING_SIZE), -1, client=False)
-    watch, word, found = _native.Watch(), mmap.mmap(-1, 4), []
-    for _ in range(100):
-        watch.ring(id, idle)
-    watch.ring(print, worker)
-    client.push(b"waiting")
-    for _ in range(10):
-        watch.discard(repr)
-        watch.word(repr, _native.address(word), 1)
-        found.append(watch.wait(0))
-    assert set(found) == {print, repr}
-
-
 @pytest.mark.parametrize("size", [0, 100, (9 << 20) + 1])
 def test_a_copy_moves_exactly_its_bytes(size):
     source, target = random.Random(2).randbytes(size + 1), bytearray(size + 1)

@@ -33,6 +33,13 @@ struct slot { /* one for each stream */
   struct launch launch;
 };
 
+struct bound { /* a launch with parameters of its own, for one stream */
+  struct launch launch;
+  void **extra;
+  struct slot *slot;
+  const uint32_t *flag; /* as the host sees it */
+};
+
 static struct {
   int (*launch)(const struct config *, void *, void **, void **);
   int (*write_value)(void *, void *, uint32_t, unsigned);
@@ -48,13 +55,18 @@ static _Alignas(64) uint32_t taken;
 static _Alignas(64) enum state state;
 static sem_t alarm_clock;
 
-static int run(struct slot *slot) {
-  int status = driver.launch(&slot->launch.config, slot->launch.function, NULL, slot->extra);
+static int launch_and_mark(struct slot *slot, const struct launch *launch, void **extra,
+                           uint32_t mark) {
+  int status = driver.launch(&launch->config, launch->function, NULL, extra);
   if (status) return status;
   /* The kernel may be running by now, so this failure must not pass for a refused launch. */
-  status = driver.write_value(slot->stream, slot->flag, slot->mark, 0);
+  status = driver.write_value(slot->stream, slot->flag, mark, 0);
   if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
   return 0;
+}
+
+static int run(struct slot *slot) {
+  return launch_and_mark(slot, &slot->launch, slot->extra, slot->mark);
 }
 
 static bool has_work(void *unused) {
@@ -118,4 +130,10 @@ EXPORT int launcher_repeat(struct slot *slot, const struct launch *launch, uint3
   __atomic_store_n(&posted, posted + 1, __ATOMIC_SEQ_CST);
   if (__atomic_load_n(&state, __ATOMIC_SEQ_CST) != AWAKE) run_posted();
   return 0;
+}
+
+/* The marks that Python counts have the top bit clear, so the two kinds never meet. */
+EXPORT int launcher_start_bound(const struct bound *bound) {
+  uint32_t mark = (__atomic_load_n(bound->flag, __ATOMIC_RELAXED) + 1) | UINT32_C(1) << 31;
+  return launch_and_mark(bound->slot, &bound->launch, bound->extra, mark);
 }

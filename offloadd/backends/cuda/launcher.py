@@ -37,10 +37,17 @@ class Slot(ctypes.Structure):
     )
 
 
-def start(driver: Driver, context: int) -> Callable[..., int]:
-    """Gives `launcher_repeat`. Called once in a process."""
-    library = ctypes.CDLL(str(Path(__file__).with_name("liboffload_launcher.so")))
-    calls = map(driver.direct, ("cuLaunchKernelEx", "cuStreamWriteValue32", "cuCtxSetCurrent"))
-    with_thread = len(os.sched_getaffinity(0)) > 1
-    library.launcher_start(*calls, c_void_p(context), with_thread)
-    return library.launcher_repeat
+class Bound(ctypes.Structure):
+    _fields_ = (("launch", Launch), ("extra", c_void_p), ("slot", c_void_p), ("flag", c_void_p))
+
+
+class Launcher:
+    """Made once in a process."""
+
+    def __init__(self, driver: Driver, context: int) -> None:
+        library = ctypes.CDLL(str(Path(__file__).with_name("liboffload_launcher.so")))
+        calls = map(driver.direct, ("cuLaunchKernelEx", "cuStreamWriteValue32", "cuCtxSetCurrent"))
+        with_thread = len(os.sched_getaffinity(0)) > 1
+        library.launcher_start(*calls, c_void_p(context), with_thread)
+        self.repeat: Callable[..., int] = library.launcher_repeat
+        self.start_bound = ctypes.cast(library.launcher_start_bound, c_void_p).value or 0

@@ -8,7 +8,7 @@ from ctypes import c_size_t, c_void_p
 
 from offload_protocol.errors import DeviceFault, InvalidArgument
 from offload_protocol.images.model import KernelInfo
-from offloadd.backends.base import Dim3
+from offloadd.backends.base import Bound, Dim3
 from offloadd.backends.cuda import launcher
 from offloadd.backends.cuda.driver import Driver
 from offloadd.backends.cuda.status import Status, failure
@@ -28,8 +28,8 @@ _libc = ctypes.CDLL(None)
 _stdout = c_void_p.in_dll(_libc, "stdout")
 
 
-Prepared = tuple[launcher.LaunchConfig, object, object, KernelInfo]
-"""The configuration, it and the function as arguments for the driver, and the kernel."""
+Prepared = tuple[launcher.LaunchConfig, object, object, KernelInfo, launcher.Launch]
+"""The configuration, it and the function as arguments for the driver, the kernel, and the whole."""
 
 
 def prepare_launch(
@@ -37,7 +37,7 @@ def prepare_launch(
 ) -> Prepared:
     config = launcher.LaunchConfig(tuple(teams), tuple(threads), shared_bytes)
     launch = launcher.Launch(config, function)  # It starts with the configuration.
-    return launch.config, ctypes.byref(launch), _argument(function), kernel
+    return launch.config, ctypes.byref(launch), _argument(function), kernel, launch
 
 
 def create_streams(
@@ -58,13 +58,47 @@ def create_streams(
         # A driver can have the call and refuse it for this device.
         if write_value(_argument(handles[0]), _argument(flags_on_device), 0, 0):
             write_value = None
-    repeat = launcher.start(driver, context) if write_value else None
+    native = launcher.Launcher(driver, context) if write_value else None
     return [
         CudaStream(
-            driver, handle, idle, flags + offset, flags_on_device + offset, write_value, repeat
+            driver, handle, idle, flags + offset, flags_on_device + offset, write_value, native
         )
         for handle, offset in zip(handles, itertools.count(0, _FLAG_STRIDE))
     ]
+
+
+class _Parameters:
+    """A kernel's parameters, and the list of `extra` options that gives them to the driver."""
+
+    def __init__(self, room: int) -> None:
+        # The channel's address may follow them, at the next multiple of 8.
+        buffer = (ctypes.c_char * (room + 16))()
+        self.address = ctypes.addressof(buffer)
+        self._bytes = memoryview(buffer).cast("B")
+        self._size = c_size_t()
+        self._extra = (c_void_p * 5)(
+            _PARAM_BUFFER_POINTER,
+            self.address,
+            _PARAM_BUFFER_SIZE,
+            ctypes.addressof(self._size),
+            _PARAM_END,
+        )
+
+    def pack(self, kernel: KernelInfo, params: bytes, channel: int) -> int | None:
+        """The address of the options, if there are to be any."""
+        size = len(params)
+        if size > _MAX_PARAM_BYTES:
+            raise InvalidArgument(
+                f"{kernel.name!r} got {size} bytes of parameters; the limit is {_MAX_PARAM_BYTES}"
+            )
+        self._bytes[:size] = params
+        if kernel.from_header:
+            size = (size + 7) & ~7
+            _put_address(self._bytes, size, channel)
+            size += 8
+        # The driver refuses a block that is longer than the kernel's, even by padding.
+        self._size.value = size
+        return ctypes.addressof(self._extra) if size else None
 
 
 class CudaStream:
@@ -76,7 +110,7 @@ class CudaStream:
         flag: int,
         flag_on_device: int,
         write_value: Callable[..., int] | None,
-        repeat: Callable[..., int] | None,
+        native: launcher.Launcher | None,
     ) -> None:
         self.flag = flag
         self._address = handle
@@ -94,23 +128,12 @@ class CudaStream:
         self._query = driver.direct("cuStreamQuery")
         self._synchronize = driver.direct("cuStreamSynchronize")
         self._write_value = write_value
-        self._repeat = repeat
+        self._native = native
         self._slot = launcher.Slot(handle, flag_on_device)
         self._slot_argument = ctypes.byref(self._slot)
 
         # The driver copies the parameters during the call, so one buffer serves every launch.
-        buffer = (ctypes.c_char * (_MAX_PARAM_BYTES + 16))()
-        self._params = memoryview(buffer).cast("B")
-        self._params_size = c_size_t()
-        extra = (c_void_p * 5)(
-            _PARAM_BUFFER_POINTER,
-            ctypes.addressof(buffer),
-            _PARAM_BUFFER_SIZE,
-            ctypes.addressof(self._params_size),
-            _PARAM_END,
-        )
-        self._extra = ctypes.byref(extra)
-        self._extra_address = ctypes.addressof(extra)
+        self._parameters = _Parameters(_MAX_PARAM_BYTES)
         self._packed: tuple[bytes, Prepared | None, int] = b"", None, 0
         self._extra_or_none: object = None
 
@@ -139,7 +162,7 @@ class CudaStream:
             raise failure(status, f"clear {size} bytes at {device:#x}")
 
     def launch(self, prepared: Prepared, params: bytes, channel: int) -> None:
-        config, config_argument, function, kernel = prepared
+        config, config_argument, function, kernel, _ = prepared
         if (params, prepared, channel) != self._packed:
             self._pack(kernel, params, channel)
             self._packed = params, prepared, channel
@@ -148,7 +171,7 @@ class CudaStream:
             raise failure(status, f"launch kernel {kernel.name!r}")
 
     def repeat(self, prepared: Prepared, params: bytes, may_defer: bool) -> None:
-        if self._repeat is None:
+        if self._native is None:
             self.launch(prepared, params, 0)
             self.mark()
             return
@@ -156,24 +179,21 @@ class CudaStream:
             self._pack(prepared[3], params, 0)
             self._packed = params, prepared, 0
         self._marks = value = (self._marks + 1) & 0x7FFF_FFFF
-        if status := self._repeat(self._slot_argument, prepared[1], value, may_defer):
+        if status := self._native.repeat(self._slot_argument, prepared[1], value, may_defer):
             raise failure(status, f"launch kernel {prepared[3].name!r}")
 
+    def bind(self, prepared: Prepared, params: bytes) -> Bound | None:
+        if self._native is None:
+            return None
+        own = _Parameters(len(params))
+        extra = own.pack(prepared[3], params, 0)
+        bound = launcher.Bound(prepared[4], extra, ctypes.addressof(self._slot), self.flag)
+        bound.launch.config.stream = self._address
+        return Bound(self._native.start_bound, ctypes.addressof(bound), own.address, (bound, own))
+
     def _pack(self, kernel: KernelInfo, params: bytes, channel: int) -> None:
-        size = len(params)
-        if size > _MAX_PARAM_BYTES:
-            raise InvalidArgument(
-                f"{kernel.name!r} got {size} bytes of parameters; the limit is {_MAX_PARAM_BYTES}"
-            )
-        self._params[:size] = params
-        if kernel.from_header:
-            size = (size + 7) & ~7
-            _put_address(self._params, size, channel)
-            size += 8
-        # The driver refuses a block that is longer than the kernel's, even by padding.
-        self._params_size.value = size
-        self._extra_or_none = self._extra if size else None
-        self._slot.extra = self._extra_address if size else None
+        self._slot.extra = extra = self._parameters.pack(kernel, params, channel)
+        self._extra_or_none = _argument(extra)
 
     def mark(self) -> None:
         self._marks = value = (self._marks + 1) & 0x7FFF_FFFF

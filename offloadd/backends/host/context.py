@@ -41,6 +41,9 @@ class HostStream:
         self.launch(prepared, params, 0)
         self.mark()
 
+    def bind(self, prepared: runtime.Launch, params: bytes) -> None:
+        return None
+
     def mark(self) -> None:
         if error := self._library.offload_stream_mark(self._handle):
             raise _refused(error)
@@ -83,9 +86,6 @@ class HostContext:
 
     def load(self, variant: Variant, code: bytes) -> HostModule:
         return HostModule(variant, code, self._cores)
-
-    def free_memory(self) -> int:
-        return memory.available()
 
     def allocate(self, size: int) -> int:
         return memory.allocate(size)

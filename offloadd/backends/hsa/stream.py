@@ -119,6 +119,9 @@ class Stream:
         self.launch(prepared, params, 0)
         self.mark()
 
+    def bind(self, prepared: Launch, params: bytes) -> None:
+        return None
+
     def mark(self) -> None:
         self._submit(_Mark())
 

@@ -1,24 +1,7 @@
 /* A set of rings and memory words, scanned in turn until one of them has news. */
-#include "module.h"
+#include "watch.h"
 
 #include <poll.h>
-
-struct entry {
-  PyObject *token;
-  RingObject *ring; /* or NULL for a word */
-  uint32_t *word, seen;
-};
-
-struct list {
-  struct entry *entries;
-  size_t count, room, last;
-};
-
-typedef struct {
-  PyObject_HEAD
-  struct list rings, words;
-  struct list *hit; /* where the last news was: at its `last` */
-} WatchObject;
 
 /* Each ring's head is a cache miss, so with many of them a finished job is looked for between. */
 enum { RINGS_PER_TURN = 16 };
@@ -26,20 +9,25 @@ enum { RINGS_PER_TURN = 16 };
 static void release(struct entry entry) {
   Py_DECREF(entry.token);
   Py_XDECREF((PyObject *)entry.ring);
+  Py_XDECREF(entry.repeats);
 }
 
-static PyObject *add(struct list *list, struct entry entry) {
+bool watch_add(struct list *list, struct entry entry) {
   if (list->count == list->room) {
     size_t room = 2 * list->room + 64;
     struct entry *entries = PyMem_Realloc(list->entries, room * sizeof entry);
-    if (!entries) return PyErr_NoMemory();
+    if (!entries) {
+      PyErr_NoMemory();
+      return false;
+    }
     list->entries = entries;
     list->room = room;
   }
   Py_INCREF(entry.token);
   Py_XINCREF((PyObject *)entry.ring);
+  Py_XINCREF(entry.repeats);
   list->entries[list->count++] = entry;
-  Py_RETURN_NONE;
+  return true;
 }
 
 static PyObject *add_word(PyObject *self, PyObject *const *args, Py_ssize_t count) {
@@ -48,13 +36,18 @@ static PyObject *add_word(PyObject *self, PyObject *const *args, Py_ssize_t coun
   uint32_t seen = count == 3 ? (uint32_t)PyLong_AsUnsignedLong(args[2]) : 0;
   if (PyErr_Occurred()) return NULL;
   if (count == 2) seen = __atomic_load_n(word, __ATOMIC_ACQUIRE);
-  return add(&((WatchObject *)self)->words, (struct entry){args[0], NULL, word, seen});
+  struct entry entry = {.word = word, .seen = seen, .token = args[0]};
+  return watch_add(&((WatchObject *)self)->words, entry) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *add_ring(PyObject *self, PyObject *const *args, Py_ssize_t count) {
-  if (!takes(count, 2) || !is_ring(args[1])) return NULL;
-  struct entry entry = {args[0], (RingObject *)args[1], NULL, 0};
-  return add(&((WatchObject *)self)->rings, entry);
+  if ((count != 2 && !takes(count, 3)) || !is_ring(args[1])) return NULL;
+  if (count == 3 && (PyObject *)Py_TYPE(args[2]) != repeats_type)
+    return PyErr_Format(PyExc_TypeError, "expected Repeats");
+  RingObject *ring = (RingObject *)args[1];
+  struct entry entry = {&ring->ring.in.words->head, ring->ring.in.position, args[0], ring,
+                        count == 3 ? args[2] : NULL};
+  return watch_add(&((WatchObject *)self)->rings, entry) ? Py_NewRef(Py_None) : NULL;
 }
 
 static void take_out(struct list *list, size_t index) {
@@ -63,7 +56,7 @@ static void take_out(struct list *list, size_t index) {
   release(gone);
 }
 
-static bool discard_from(struct list *list, PyObject *token) {
+bool watch_discard(struct list *list, PyObject *token) {
   for (size_t i = 0; i < list->count; i++)
     if (list->entries[i].token == token) {
       take_out(list, i);
@@ -74,7 +67,7 @@ static bool discard_from(struct list *list, PyObject *token) {
 
 static PyObject *discard(PyObject *object, PyObject *token) {
   WatchObject *self = (WatchObject *)object;
-  if (!discard_from(&self->words, token)) discard_from(&self->rings, token);
+  if (!watch_discard(&self->words, token)) watch_discard(&self->rings, token);
   Py_RETURN_NONE;
 }
 
@@ -83,16 +76,19 @@ static bool scan_list(WatchObject *self, struct list *list, size_t most) {
   while (most-- > 0) {
     if (++list->last >= list->count) list->last = 0;
     struct entry *entry = &list->entries[list->last];
-    if (entry->ring ? ring_ready(&entry->ring->ring)
-                    : __atomic_load_n(entry->word, __ATOMIC_ACQUIRE) != entry->seen) {
-      self->hit = list;
-      return true;
+    /* Sequentially consistent, as ring_arm requires. */
+    if (__atomic_load_n(entry->word, __ATOMIC_SEQ_CST) == entry->seen) continue;
+    if (entry->ring) {
+      entry->seen = entry->ring->ring.in.position;
+      if (!ring_ready(&entry->ring->ring)) continue;
     }
+    self->hit = list;
+    return true;
   }
   return false;
 }
 
-static bool scan(void *subject) {
+bool watch_scan(void *subject) {
   WatchObject *self = subject;
   if (self->hit == &self->rings && scan_list(self, &self->words, self->words.count)) return true;
   size_t left = self->rings.count;
@@ -105,20 +101,23 @@ static bool scan(void *subject) {
   return false;
 }
 
+PyObject *watch_report(WatchObject *self) {
+  PyObject *token = Py_NewRef(watch_hit(self)->token);
+  if (self->hit == &self->words) take_out(self->hit, self->hit->last);
+  return token;
+}
+
 static PyObject *wait_for_news(PyObject *object, PyObject *budget_ns) {
   WatchObject *self = (WatchObject *)object;
   int64_t budget = PyLong_AsLongLong(budget_ns);
   if (budget == -1 && PyErr_Occurred()) return NULL;
-  bool found = scan(self);
+  bool found = watch_scan(self);
   if (!found && budget > 0) {
     Py_BEGIN_ALLOW_THREADS
-    found = spin_until(&spin_history, scan, self, budget) == SPIN_READY;
+    found = spin_until(&spin_history, watch_scan, self, budget) == SPIN_READY;
     Py_END_ALLOW_THREADS
   }
-  if (!found) Py_RETURN_NONE;
-  PyObject *token = Py_NewRef(self->hit->entries[self->hit->last].token);
-  if (self->hit == &self->words) take_out(self->hit, self->hit->last);
-  return token;
+  return found ? watch_report(self) : Py_NewRef(Py_None);
 }
 
 static void arm_all(WatchObject *self, bool asleep) {
@@ -135,7 +134,7 @@ static PyObject *sleep_for_news(PyObject *object, PyObject *const *args, Py_ssiz
   struct timespec span = {limit / 1000000000, limit % 1000000000};
   WatchObject before = *self; /* this look must not use up anybody's turn */
   arm_all(self, true);
-  if (!scan(self)) {
+  if (!watch_scan(self)) {
     Py_BEGIN_ALLOW_THREADS
     ppoll(&waker, 1, limit < 0 ? NULL : &span, NULL);
     Py_END_ALLOW_THREADS
@@ -167,5 +166,5 @@ static PyType_Slot slots[] = {{Py_tp_new, PyType_GenericNew},
                               {Py_tp_methods, methods},
                               {0, NULL}};
 
-PyType_Spec watch_spec = {"offload_protocol._native.Watch", sizeof(WatchObject), 0,
+PyType_Spec watch_spec = {"offloadd.worker._watch.Watch", sizeof(WatchObject), 0,
                           Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,68 @@
+"""The worker's waiting, and the jobs that it can run without coming back from that."""
+
+from collections.abc import Callable
+from typing import Any
+
+from offload_protocol._native import Ring
+
+Token = Callable[[], object]
+
+class Watch:
+    """Rings and words that one thread waits on. Tokens are compared by identity."""
+
+    def word(self, token: Token, address: int, seen: int = ..., /) -> None:
+        """Reports, once, that the word differs from `seen`, which defaults to its value now."""
+    def ring(self, token: Token, ring: Ring, repeats: Repeats = ..., /) -> None:
+        """Reports whenever the ring holds a message."""
+    def discard(self, token: Token, /) -> None: ...
+    def wait(self, budget_ns: int, /) -> Token | None:
+        """Spins for at most that long, and gives the token of an entry that has news."""
+    def sleep(self, descriptor: int, limit_ns: int, /) -> bool:
+        """Sleeps with the rings armed, without limit if negative. True if `descriptor` woke it."""
+
+class Repeats:
+    """Submits that are known to be good whatever their id and values."""
+
+    def add(
+        self,
+        owner: object,
+        session: int,
+        has_effects: bool,
+        submit: tuple[bytes, int, int, int],
+        done: tuple[bytes, int, int],
+        value_runs: bytes,
+        launch: tuple[int, int, int],
+        /,
+    ) -> bool:
+        """False if there are too many. None of this is checked.
+
+        `submit` has the offsets of its one-byte id and of its values, and their size. `done` has
+        those of its id and its run time, eight bytes each. `value_runs` is `Plan.value_runs` as
+        32-bit numbers. `launch` is the addresses of a `Bound`, which `owner` keeps alive.
+        """
+    def clear(self) -> None: ...
+
+class Repeater:
+    """Uses the stream that has `flag`, and the board's `counters` and `record`, all addresses."""
+
+    def __init__(
+        self,
+        watch: Watch,
+        *,
+        on_done: Token,
+        flag: int,
+        counters: int,
+        record: int,
+        largest_submit: int,
+        largest_done: int,
+        reserve: int,
+    ) -> None: ...
+    def run(
+        self, idle_ns: int, running_ns: int, until_ns: int, /
+    ) -> tuple[Token | None, bool, tuple[Any, bytes, int] | None]:
+        """As `Watch.wait` for `idle_ns`, but it runs the repeats that come, and waits again.
+
+        It also stops when a job has run for `running_ns`, or starts after `until_ns`. Gives the
+        token, whether any job started, and the owner, submit and start of one that is still
+        running. That one is on the board, and the watch will report its end as `on_done`.
+        """

@@ -1,0 +1,90 @@
+#include "repeats.h"
+
+#define LARGEST_ID (UINT64_C(1) << 62)
+
+/* Reads one of msgpack's unsigned integers, which is exactly `size` bytes long. */
+static bool read_id(const unsigned char *at, size_t size, uint64_t *id) {
+  static const unsigned char marks[] = {[2] = 0xcc, [3] = 0xcd, [5] = 0xce, [9] = 0xcf};
+  if (size == 1) {
+    *id = *at < 0x80 ? *at : 0;
+  } else {
+    if (size >= sizeof marks || !marks[size] || *at != marks[size]) return false;
+    *id = 0;
+    for (size_t i = 1; i < size; i++) *id = *id << 8 | at[i];
+  }
+  return *id >= 1 && *id <= LARGEST_ID;
+}
+
+static bool matches(const struct repeat *repeat, const unsigned char *message, size_t size,
+                    uint64_t *id) {
+  if (size < (size_t)repeat->submit_size) return false;
+  size_t longer = size - repeat->submit_size; /* the known message's id takes one byte */
+  const unsigned char *known = repeat->submit, *shifted = message + longer;
+  size_t after_id = repeat->id_at + 1, after_values = repeat->values_at + repeat->values_size;
+  if (!read_id(message + repeat->id_at, longer + 1, id) || memcmp(message, known, repeat->id_at) ||
+      memcmp(shifted + after_id, known + after_id, repeat->values_at - after_id) ||
+      memcmp(shifted + after_values, known + after_values, repeat->submit_size - after_values))
+    return false;
+  const unsigned char *values = shifted + repeat->values_at;
+  for (const struct value_run *run = repeat->runs; run < repeat->runs + repeat->run_count; run++)
+    memcpy(repeat->parameters + run->parameter_at, values + run->value_at, run->size);
+  return true;
+}
+
+const struct repeat *repeats_match(RepeatsObject *self, const unsigned char *message, size_t size,
+                                   uint64_t *id) {
+  for (size_t tried = 0; tried < self->count; tried++, self->last++) {
+    if (self->last >= self->count) self->last = 0;
+    if (matches(&self->known[self->last], message, size, id)) return &self->known[self->last];
+  }
+  return NULL;
+}
+
+static PyObject *add(PyObject *object, PyObject *args) {
+  RepeatsObject *self = (RepeatsObject *)object;
+  struct repeat new;
+  Py_ssize_t runs_size;
+  unsigned long long start, launch, parameters;
+  if (!PyArg_ParseTuple(args, "OKp(y#nnn)(y#nn)y#(KKK)", &new.owner, &new.session, &new.has_effects,
+                        &new.submit, &new.submit_size, &new.id_at, &new.values_at, &new.values_size,
+                        &new.done, &new.done_size, &new.done_id_at, &new.run_ns_at, &new.runs,
+                        &runs_size, &start, &launch, &parameters))
+    return NULL;
+  if (self->count == MOST_REPEATS) Py_RETURN_FALSE;
+  struct repeat *known = PyMem_Realloc(self->known, (self->count + 1) * sizeof *known);
+  if (!known) return PyErr_NoMemory();
+  new.arguments = Py_NewRef(args);
+  new.run_count = runs_size / sizeof *new.runs;
+  new.start = (int (*)(void *))(uintptr_t)start;
+  new.launch = (void *)(uintptr_t)launch;
+  new.parameters = (unsigned char *)(uintptr_t)parameters;
+  self->known = known;
+  known[self->count++] = new;
+  Py_RETURN_TRUE;
+}
+
+static PyObject *clear(PyObject *object, PyObject *Py_UNUSED(unused)) {
+  RepeatsObject *self = (RepeatsObject *)object;
+  while (self->count) {
+    PyObject *arguments = self->known[--self->count].arguments;
+    Py_DECREF(arguments);
+  }
+  Py_RETURN_NONE;
+}
+
+static void repeats_free(PyObject *self) {
+  Py_DECREF(clear(self, NULL));
+  PyMem_Free(((RepeatsObject *)self)->known);
+  free_object(self);
+}
+
+static PyMethodDef methods[] = {
+    {"add", add, METH_VARARGS, NULL}, {"clear", clear, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {{Py_tp_new, PyType_GenericNew},
+                              {Py_tp_dealloc, repeats_free},
+                              {Py_tp_methods, methods},
+                              {0, NULL}};
+
+PyType_Spec repeats_spec = {"offloadd.worker._watch.Repeats", sizeof(RepeatsObject), 0,
+                            Py_TPFLAGS_DEFAULT, slots};

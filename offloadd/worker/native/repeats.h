@@ -1,0 +1,34 @@
+/* The submits of one connection that may be run without being decoded. */
+#include "watch.h"
+
+enum { MOST_REPEATS = 32 };
+
+struct value_run {
+  uint32_t parameter_at, value_at, size;
+};
+
+/* Two checked messages, and where in them one job differs from the next. */
+struct repeat {
+  PyObject *arguments; /* keeps all that is pointed to alive */
+  PyObject *owner;
+  const unsigned char *submit, *done;
+  Py_ssize_t submit_size, id_at, values_at, values_size;
+  Py_ssize_t done_size, done_id_at, run_ns_at;
+  const struct value_run *runs;
+  size_t run_count;
+  int (*start)(void *);
+  void *launch;
+  unsigned char *parameters;
+  uint64_t session;
+  int has_effects;
+};
+
+typedef struct {
+  PyObject_HEAD
+  struct repeat *known;
+  size_t count, last;
+} RepeatsObject;
+
+/* Needs no GIL. If the message is a repeat, gives its id and puts its values in the parameters. */
+const struct repeat *repeats_match(RepeatsObject *self, const unsigned char *message, size_t size,
+                                   uint64_t *id);

@@ -1,0 +1,219 @@
+"""The watch is fair, and the repeater runs only what was checked and gives back all the rest."""
+
+import ctypes
+import mmap
+import os
+from time import monotonic_ns
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from offload_protocol import _native, memfd
+from offload_protocol import messages as m
+from offload_protocol.codec import decode_reply, encode
+from offloadd import board
+from offloadd.backends.base import Bound
+from offloadd.worker import repeats
+from offloadd.worker._watch import Repeater, Watch
+from offloadd.worker.state import Job, Session
+
+LAUNCH = msgspec.Raw(encode(m.Launch(1, "k", args=(m.Value(1), m.Value(2)))))
+RAN = msgspec.Raw(encode(m.Ran("cuda:0")))
+NEVER = 1 << 62
+RESERVE = 4096
+
+
+def ring_ends():
+    memory = mmap.mmap(-1, _native.RING_SIZE)
+    return _native.Ring(memory, -1, client=True), _native.Ring(memory, -1, client=False)
+
+
+def test_a_busy_ring_does_not_hide_a_changed_word():
+    client, worker = ring_ends()
+    word = mmap.mmap(-1, 4)
+    watch = Watch()
+    watch.ring(print, worker)
+    watch.word(repr, _native.address(word))
+    assert watch.wait(1000) is None
+    client.push(b"never taken")
+    _native.store32(_native.address(word), 1)
+    assert sorted(watch.wait(0).__name__ for _ in range(4)) == ["print", "print", "print", "repr"]
+
+
+def test_a_busy_word_does_not_hide_the_last_of_many_rings():
+    client, worker = ring_ends()
+    idle = _native.Ring(mmap.mmap(-1, _native.RING_SIZE), -1, client=False)
+    watch, word, found = Watch(), mmap.mmap(-1, 4), []
+    for _ in range(100):
+        watch.ring(id, idle)
+    watch.ring(print, worker)
+    client.push(b"waiting")
+    for _ in range(10):
+        watch.discard(repr)
+        watch.word(repr, _native.address(word), 1)
+        found.append(watch.wait(0))
+    assert set(found) == {print, repr}
+
+
+class Device:
+    """A stream that notes each launch's parameters, and what the board then said."""
+
+    def __init__(self, status):
+        self.flag = ctypes.c_uint32()
+        self.launches = []
+        self.ends_at_once = True
+        self.error = 0
+        self._status = status
+
+    def bind(self, prepared, params):
+        block = ctypes.create_string_buffer(params, len(params))
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+        def start(_):
+            if not self.error:
+                self.launches.append((block.raw, *self._status.running()))
+                self.flag.value += self.ends_at_once
+            return self.error
+
+        address = ctypes.cast(start, ctypes.c_void_p).value
+        return Bound(address, 0, ctypes.addressof(block), (start, block))
+
+
+class Worker:
+    def __init__(self):
+        descriptor = memfd.create("board", board.SIZE)
+        self.board = board.Board(descriptor)
+        os.close(descriptor)
+        self.board.words[board.ALLOWANCE] = 1
+        self.client, self.ring = ring_ends()
+        self.device, self.watch = Device(self.board), Watch()
+        self.session = Session(7, 16, None)
+        self.watch.ring(print, self.ring, self.session.repeats)
+        self.repeater = Repeater(
+            self.watch,
+            on_done=repr,
+            flag=ctypes.addressof(self.device.flag),
+            counters=self.board.address,
+            record=self.board.record(3).address,
+            largest_submit=1024,
+            largest_done=1024,
+            reserve=RESERVE,
+        )
+        self.teach(submit(5))
+
+    def teach(self, known):
+        plan = SimpleNamespace(
+            prepared=None,
+            packed=b"........",
+            has_effects=True,
+            ran=RAN,
+            value_runs=[(0, 0, 1), (4, 1, 2)] if known.values else [],
+        )
+        assert repeats.teach(Job(self.session, None, known, b"", 0, plan), self.device)
+
+    def run(self, until=NEVER):
+        return self.repeater.run(0, 0, until)
+
+
+def submit(id, values=b"abc", **options):
+    return m.Submit(id, LAUNCH, values, **{"stream": 3} | options)
+
+
+@pytest.fixture
+def worker():
+    return Worker()
+
+
+@pytest.mark.parametrize("id", [1, 127, 128, 255, 256, 65_536, 1 << 32, 1 << 62])
+def test_a_repeat_gets_its_own_values_and_reply_and_is_on_the_board_as_it_starts(worker, id):
+    body, before = encode(submit(id, b"xyz")), monotonic_ns()
+    worker.client.push(body)
+    assert worker.run() == (None, True, None)
+    assert worker.device.launches == [(b"x...yz..", board.Running(7, body, True))]
+    done = decode_reply(worker.client.pop())
+    assert (done.id, bytes(done.ran), done.queued_ns) == (id, bytes(RAN), 0)
+    assert 0 < done.run_ns == worker.board.busy_ns(0) < monotonic_ns() - before
+    words = worker.board.words
+    assert (words[board.DONE], words[board.JOBS], words[board.RUNNING]) == (1, 0, 0)
+    assert not list(worker.board.running())
+
+
+def test_launches_that_alternate_are_told_apart(worker):
+    worker.teach(submit(9, b""))
+    for id in range(1, 5):
+        worker.client.push(encode(submit(id, b"xyz" if id % 2 else b"")))
+        worker.run()
+    assert [params for params, _ in worker.device.launches] == [b"x...yz..", b"........"] * 2
+
+
+def test_no_changed_byte_passes_unless_it_is_of_the_id_or_the_values(worker):
+    good, passed = encode(submit(300)), 0
+    changed = [
+        good[:at] + bytes([byte]) + good[at + 1 :]
+        for at in range(len(good))
+        for byte in {0, 1, 0x80, 0xCC, 0xCE, 0xFF, good[at] ^ 1} - {good[at]}
+    ]
+    for body in [*changed, good[:-1], good + b"\0", b"", good + bytes(2000)]:
+        worker.client.push(body)
+        if worker.run() == (print, False, None):
+            assert worker.ring.pop() == body
+        else:
+            taken = msgspec.msgpack.decode(body, type=m.Submit)
+            assert encode(submit(taken.id, taken.values)) == encode(taken)
+            assert decode_reply(worker.client.pop()).id == taken.id
+            passed += 1
+    assert 0 < passed <= 5 * 7
+
+
+@pytest.mark.parametrize("id", [0, -1, (1 << 62) + 1])
+def test_an_id_out_of_range_is_left_to_be_refused(worker, id):
+    worker.client.push(encode(submit(id)))
+    assert worker.run() == (print, False, None)
+
+
+@pytest.mark.parametrize("obstacle", ["quota", "unread replies", "released", "driver"])
+def test_a_repeat_that_may_not_start_stays_in_its_ring(worker, obstacle):
+    if obstacle == "quota":
+        worker.board.words[board.ALLOWANCE] = 0
+    elif obstacle == "unread replies":
+        while worker.ring.has_room(RESERVE):
+            worker.ring.push(bytes(1000))
+    elif obstacle == "released":
+        worker.session.mark_leaving(1)
+    else:
+        worker.device.error = 1
+    worker.client.push(body := encode(submit(6)))
+    assert worker.run() == (print, False, None)
+    assert worker.ring.pop() == body
+    assert not worker.device.launches
+    assert not list(worker.board.running())
+
+
+@pytest.mark.parametrize("cause", ["slow", "message", "chores"])
+def test_a_running_repeat_is_handed_back_with_its_end_still_watched(worker, cause):
+    worker.device.ends_at_once = False
+    worker.client.push(body := encode(submit(6)))
+    if cause == "message":
+        worker.client.push(encode(submit(7)))
+    token, _, (owner, running, _) = worker.run(0 if cause == "chores" else NEVER)
+    assert (token, owner[0], running) == (
+        print if cause == "message" else None,
+        worker.session,
+        body,
+    )
+    assert len(worker.device.launches) == worker.board.words[board.JOBS] == 1
+    assert worker.client.pop() is None
+    worker.ring.pop()
+    assert worker.watch.wait(0) is None
+    worker.device.flag.value += 1
+    assert worker.watch.wait(0) is repr
+
+
+def test_a_full_table_starts_afresh(worker):
+    for stream in range(10, 100):
+        worker.teach(submit(1, stream=stream))
+    for stream, known in (3, False), (99, True):
+        worker.client.push(encode(submit(2, stream=stream)))
+        assert worker.run()[1] == known
+        worker.ring.pop()
