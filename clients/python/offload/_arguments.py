@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offload._buffer import BaseBuffer
+from offload._buffer import BaseBuffer, BufferForm
 from offload._core.arrays import Piece, check_byte_order, shared_memory
 from offload._core.link import Lease, Link
 from offload._core.ticket import checked_launch
@@ -32,35 +32,34 @@ class Given:
 
     def __init__(self, args: Sequence[Any], link: Link, kernel: KernelInfo) -> None:
         self.arrays: list[Piece] = []
-        self.buffers: list[tuple[int, Lease, bool]] = []
+        self.buffers: list[Lease] = []
         forms: list[Any] = []
-        for index, arg in enumerate(args):
+        for arg in args:
             kind = type(arg)
-            if kind is Mapping:
-                forms.append(self._map(index, arg, link, kernel))
-            elif kind in SCALARS:
+            if kind in SCALARS:
                 forms.append(kind)
-            elif issubclass(kind, BaseBuffer):
-                forms.append(self._buffer(index, arg, True, link))
+            elif kind is Mapping:
+                forms.append(self._map(len(forms), arg, link, kernel))
+            elif isinstance(arg, BaseBuffer):
+                forms.append(self._buffer(arg, True, link))
             else:
-                forms.append(value_form(arg, kernel, index))
+                forms.append(value_form(arg, kernel, len(forms)))
         for piece in self.arrays:  # Only now, as an array given twice goes both its ways.
             array, shared = piece.array, piece.shared
             place = None if shared is None else (shared.lease.handle, piece.start - shared.address)
             forms[piece.index] = piece.reads, piece.writes, array.dtype, array.nbytes, place
         self.forms = tuple(forms)
 
-    def _buffer(self, index: int, buffer: BaseBuffer, writes: bool, link: Link) -> Hashable:
-        lease = buffer._lease_on(link)
-        self.buffers.append((index, lease, writes))
-        return _BufferForm(lease.handle, writes, buffer.dtype)
+    def _buffer(self, buffer: BaseBuffer, writes: bool, link: Link) -> Hashable:
+        self.buffers.append(buffer._lease_on(link))
+        return buffer._forms[writes]
 
     def _map(self, index: int, mapping: Mapping, link: Link, kernel: KernelInfo) -> Hashable:
         data = mapping._data
         if not isinstance(data, np.ndarray):
             if isinstance(data, Scratch):
                 return data
-            return self._buffer(index, data, mapping._writes, link)
+            return self._buffer(data, mapping._writes, link)
         piece = Piece(data, index, mapping._reads, mapping._writes)
         for other in self.arrays:
             if piece.start < other.end and other.start < piece.end:
@@ -80,12 +79,6 @@ class Given:
         return None
 
 
-class _BufferForm(NamedTuple):
-    handle: int
-    writes: bool
-    dtype: np.dtype[Any]
-
-
 class _AliasForm(NamedTuple):
     argument: int
 
@@ -96,7 +89,8 @@ class Recipe:
     def __init__(self, kernel: KernelInfo, given: Given, launch: m.Launch) -> None:
         signatures.check_count(kernel, len(given.forms))
         self.values = Values()
-        self.read_only: set[int] = set()
+        self.written: list[bool] = []
+        """For each buffer among the arguments, whether the job may write it."""
         self.sources: dict[int, int] = {}
         self.targets: dict[int, int] = {}
         self.stage_size = 0
@@ -153,10 +147,9 @@ class Recipe:
                 return m.Alias(form.argument)
             case Scratch():
                 return m.Map(form.size, element=_element(form.dtype))
-            case _BufferForm():
-                if not form.writes or (param and param.const):
-                    self.read_only.add(index)
-                readonly = index in self.read_only
+            case BufferForm():
+                readonly = not form.writes or bool(param and param.const)
+                self.written.append(not readonly)
                 return m.Resident(form.handle, readonly=readonly, element=_element(form.dtype))
         return self.values.add(kernel, index, form)
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from offload._core.arrays import Array, as_array, check_fits
 from offload._core.copies import copy
@@ -15,6 +16,14 @@ from offload_protocol.errors import BufferDamaged, InvalidArgument
 
 if TYPE_CHECKING:
     from offload._client import Client
+
+
+class BufferForm(Struct, eq=False):
+    """What a launch knows of a buffer. Each is made once, and so can be told by its identity."""
+
+    handle: int
+    writes: bool
+    dtype: np.dtype[Any]
 
 
 class BaseBuffer:
@@ -34,6 +43,7 @@ class BaseBuffer:
         request = partial(m.Allocate, size=self.nbytes, device=device or "")
         created = self._engine.link.ask(request, m.Created)
         self._lease: Lease | None = Lease(self._engine.link, created.handle, created.device)
+        self._forms = tuple(BufferForm(created.handle, writes, dtype) for writes in (False, True))
 
     @property
     def size(self) -> int:

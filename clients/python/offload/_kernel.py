@@ -114,7 +114,8 @@ class Kernel:
             recipe = self._recipes[key]
         except (KeyError, TypeError):
             recipe = self._new_recipe(key, given, *key[1:])
-        values = recipe.values.pack(args) if args else b""
+        # Only this very object counts as the default, and is left out of the message.
+        values = (args and recipe.values.pack(args)) or b""
 
         ticket = Ticket(m.Submit(0, recipe.launch, values), recipe.route, get_ident())
         ticket.image, ticket.args = lease, args
@@ -122,9 +123,9 @@ class Kernel:
             _attach_arrays(ticket, given, recipe)
         if given.buffers:
             ticket.ordered = True
-            ticket.buffers = [(held, i not in recipe.read_only) for i, held, _ in given.buffers]
-        if parent := calls.parent_on(self._engine):
-            ticket.adopt(parent)
+            ticket.buffers = [*zip(given.buffers, recipe.written, strict=True)]
+        if calls.calling.get():
+            ticket.adopt(calls.parent_on(self._engine))
         return ticket
 
     def _new_recipe(

@@ -162,6 +162,13 @@ class Flow:
         if isinstance(reply, m.Done):
             if ticket := self.tickets.get(reply.id):
                 self.end(ticket, reply)
+        elif isinstance(reply, m.Call):
+            if ticket := self.tickets.get(reply.job):
+                mail = ticket.mail = ticket.mail or Mail()
+                mail.server = mail.server or self._serve_calls(ticket)
+                mail.calls.append(reply)
+                if ticket.listeners:
+                    ticket.tell_listeners()
         elif isinstance(reply, m.Failed):
             if ticket := self.tickets.get(reply.id):
                 error = reply.error()
@@ -207,7 +214,7 @@ class Flow:
         self.staging.trim(keep=0)
         self._routes.clear()
 
-    def _on_news(self, ticket: Ticket, news: m.Event | m.Call | m.Progress) -> None:
+    def _on_news(self, ticket: Ticket, news: m.Event | m.Progress) -> None:
         if isinstance(news, m.Progress):
             if ticket.stage:
                 for piece in ticket.outputs:
@@ -215,13 +222,9 @@ class Flow:
                 ticket.unpacked = news.size
             return
         mail = ticket.mail = ticket.mail or Mail()
-        if isinstance(news, m.Call):
-            mail.server = mail.server or self._serve_calls(ticket)
-            mail.calls.append(news)
-        else:
-            mail.add(news)
-            if mail.full:
-                self.full.add(ticket)
+        mail.add(news)
+        if mail.full:
+            self.full.add(ticket)
         ticket.tell_listeners()
 
     def _carrier(self, ticket: Ticket) -> Carrier | None:
@@ -230,8 +233,8 @@ class Flow:
         if ticket.with_parent and ticket.parent:
             return ticket.parent.carrier if not ticket.parent.outcome else self.link.socket
         key: Hashable = ticket.route
-        if ticket.buffers:
-            key = key, *[buffer.device for buffer, _ in ticket.buffers]
+        for buffer, _ in ticket.buffers:
+            key = key, buffer.device
         route = self._routes.get(key) or self._ask_for_route(key, ticket)
         ring = route.ring
         if ring is None:

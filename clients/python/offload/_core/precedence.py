@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # More ids than this would not fit in a message, so the client waits for them itself.
 _MOST_AFTER = 256
+# Always the same, so that a worker sees such a job as a repeat of the one before.
+_LONE_STREAM = 1
 
 
 class _Implicit:
@@ -33,7 +35,7 @@ class Precedence:
     def __init__(self) -> None:
         self._top = _Scope()
         self._nested: WeakKeyDictionary[Ticket, _Scope] = WeakKeyDictionary()
-        self._streams = itertools.count(1)
+        self._streams = itertools.count(_LONE_STREAM + 1)
         self._lone: Ticket | None = None
 
     def add(self, ticket: Ticket, *, alone: bool) -> None:
@@ -41,7 +43,7 @@ class Precedence:
         if alone and ticket.stream is None and not ticket.after and not ticket.parent:
             # A program that awaits each job before the next never needs this one entered.
             if ticket.buffers:
-                ticket.stream, ticket.submit.stream = _Implicit(), next(self._streams)
+                ticket.submit.stream = _LONE_STREAM
             self._lone = ticket
             return
         self._enter_lone()

@@ -211,6 +211,21 @@ OFFLOAD_INLINE_ uint32_t offload_copy_words_(char *to, const char *from, uint32_
   return done;
 }
 
+/* The same for what is left, which is less than a batch. */
+template <class Word, int batch>
+OFFLOAD_INLINE_ uint32_t offload_copy_rest_(char *to, const char *from, uint32_t done,
+                                            uint32_t size) {
+  uint32_t count = (size - done) / (uint32_t)sizeof(Word);
+  Word words[batch - 1] = {};
+#pragma unroll
+  for (uint32_t i = 0; i < batch - 1; i++)
+    if (i < count) words[i] = ((const Word *)(from + done))[i];
+#pragma unroll
+  for (uint32_t i = 0; i < batch - 1; i++)
+    if (i < count) ((Word *)(to + done))[i] = words[i];
+  return done + count * (uint32_t)sizeof(Word);
+}
+
 /* Text is short and seldom aligned, so it gets less code. */
 OFFLOAD_INLINE_ void offload_copy_text_(void *target, const char *text, uint32_t size) {
   uint32_t done = offload_copy_words_<char, 4>((char *)target, text, 0, size);
@@ -229,7 +244,7 @@ OFFLOAD_INLINE_ void offload_copy_(void *target, const void *source, uint32_t si
   if (addresses % 8 == 0) done = offload_copy_words_<uint64_t, 4>(to, from, done, size);
   if (addresses % 4 == 0) {
     done = offload_copy_words_<uint32_t, 8>(to, from, done, size);
-    done = offload_copy_words_<uint32_t, 1>(to, from, done, size);
+    done = offload_copy_rest_<uint32_t, 8>(to, from, done, size);
   }
   done = offload_copy_words_<char, 8>(to, from, done, size);
   offload_copy_words_<char, 1>(to, from, done, size);
