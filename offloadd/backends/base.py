@@ -72,11 +72,18 @@ class Module(Protocol):
         """*Waits.*"""
 
 
+Copies = list[tuple[int, int, int]]
+"""The target, source and size of each."""
+
+
 class Bound(NamedTuple):
-    """A launch and a mark on one stream, which must be idle. The first three are addresses."""
+    """Work for one stream, which must be idle. The first three are addresses."""
 
     start: int
-    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, nothing was queued."""
+    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, nothing was queued.
+
+    Only `Stream.check` reports a failure that comes later.
+    """
     launch: int
     params: int
     """Of the launch's own copy, which may be changed between starts."""
@@ -114,8 +121,10 @@ class Stream(Protocol):
         With `may_defer`, another thread may make the calls, and only `check` reports a failure.
         """
 
-    def bind(self, prepared: Any, params: bytes) -> Bound | None:
-        """`repeat` for native code to call, if the back end can offer that."""
+    def bind(
+        self, prepared: Any, params: bytes, uploads: Copies, downloads: Copies
+    ) -> Bound | None:
+        """Uploads, a launch, downloads and a mark, for native code to start, if it can."""
 
     def check(self) -> None:
         """Raises DeviceFault if a pending mark will never come."""

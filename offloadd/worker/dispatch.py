@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic_ns
 
-import msgspec
-
 from offload_protocol import errors
 from offload_protocol import messages as m
 from offload_protocol.codec import encode
@@ -14,19 +12,17 @@ from offload_protocol.limits import MAX_SUBMIT
 from offload_protocol.ordering import dependency_failed
 from offloadd import board, link
 from offloadd.policy.ready import ReadyQueue
-from offloadd.worker import lanes, repeats
-from offloadd.worker._watch import Repeater
+from offloadd.worker import lanes
 from offloadd.worker.admission import check_limits, enter_ordering
 from offloadd.worker.lanes import Lane, Shop
 from offloadd.worker.ports import MAX_FINAL_REPLY, RESERVE, RingPort
 from offloadd.worker.quiet import Quiet
+from offloadd.worker.repeats import TEACH_AFTER, Repeating
 from offloadd.worker.resolve import Resolver, stage_left
 from offloadd.worker.scratch import Scratch
 from offloadd.worker.service import Service
 from offloadd.worker.state import Job, Session
 from offloadd.worker.uplink import Uplink
-
-_decode_submit = msgspec.msgpack.Decoder(m.Submit).decode
 
 
 def _for_ordinary_kernels(lanes: int) -> int:
@@ -67,18 +63,7 @@ class Dispatcher:
             Lane(shop, slot, context.stream(), memory + slot * lanes.SCRATCH, self._ended)
             for slot in reversed(range(count))
         ]
-        self._repeating_lane = lane = made[0]
-        self._repeater = Repeater(
-            shop.watch,
-            on_done=lane.on_done,
-            flag=lane.stream.flag,
-            counters=shop.board.address,
-            record=lane.record.address,
-            largest_submit=MAX_SUBMIT,
-            largest_done=MAX_FINAL_REPLY,
-            reserve=RESERVE,
-        )
-        self._has_repeats = False
+        self._repeating = Repeating(shop, made[0])
         # No job may start until that memory has been cleared.
         self._free: list[Lane] = []
         self.service.clear(memory, board.SLOTS * lanes.SCRATCH, lambda: self._open_lanes(made))
@@ -125,21 +110,17 @@ class Dispatcher:
         lane = self._free[-1]
         if not lane.launch_ahead(session.id, body, plan, submit.values, stage, quiet.kernels > 1):
             return False
-        job = Job(session, port, submit, body, now, plan, stage=stage)
+        job = Job(session, port, submit, body, now, plan, stage=stage, near=not plan.bare)
         if not quiet.kernels:
             self._words[board.BUSY] -= now
         self._enter_launched(job, self._free.pop())
-        if plan.bare and self._jobs == 1:
-            plan.lone_runs += 1
-            if plan.lone_runs == repeats.TEACH_AFTER:
-                self._has_repeats |= repeats.teach(job, self._repeating_lane.stream)
         return True
 
     @property
     def may_repeat(self) -> bool:
         return (
             not self._jobs
-            and self._has_repeats
+            and self._repeating.knows_any
             and self.gate_open
             and not self.quiet.paused
             and not self._shop.tracer.on
@@ -149,12 +130,10 @@ class Dispatcher:
         self, idle_ns: int, running_ns: int, until_ns: int
     ) -> tuple[Callable[[], object] | None, bool]:
         """Waits for news, and meanwhile runs repeats. Also says whether there were any."""
-        token, started, running = self._repeater.run(idle_ns, running_ns, until_ns)
+        token, started, running = self._repeating.run(idle_ns, running_ns, until_ns)
         if running:
-            (session, port, plan, _), body, started_ns = running
-            job = Job(session, port, _decode_submit(body), body, started_ns, plan)
-            self._free.remove(self._repeating_lane)
-            self._enter_launched(job, self._repeating_lane)
+            self._free.remove(self._repeating.lane)
+            self._enter_launched(running, self._repeating.lane)
         return token, started
 
     def _enter_launched(self, job: Job, lane: Lane) -> None:
@@ -355,6 +334,8 @@ class Dispatcher:
         if job.parent and not plan.reusable and job.parent.lane:
             job.parent.children -= 1
             job.parent.lane.poke()
+        if self._jobs == 1 and plan.lone_runs < TEACH_AFTER and job.verdict is None:
+            self._repeating.note(job)
         self._forget(job, job.verdict is None)
         if self._queued:
             self.fill()

@@ -49,6 +49,8 @@ class Shop:
         self.board = status
         self.printed = printed
         self.tracer = tracer
+        self.near = Pinned.allocate(context, board.SLOTS * shortcut.SIZE)
+        """For the maps of jobs that take the shortcut."""
         self.printing = 0
         """Running jobs that may print. All belong to `printer`, as a context has one output."""
         self.printer = 0
@@ -67,23 +69,22 @@ class Lane:
         self._tracer = shop.tracer
         self._may_shortcut = shop.context.runs_on_pinned_memory
         self._steps: Steps = iter(())
-        self._near: Pinned | None = None
         self._flag = stream.flag
-        self._scratch = scratch
+        self.scratch = scratch
+        self.near = shop.near.part(slot * shortcut.SIZE, shortcut.SIZE)
         self._on_end = on_end
         self._inline: Pinned | None = None
         self._channel: tuple[channel.Channel, int] | None = None
         # The watch tells tokens apart by identity, so each method is bound just once.
         self._on_mark = self.advance
         self.on_done = self._done
-        self._on_near_done = self._done_on_pinned_memory
         self._on_record = self.relay
 
     def start(self, job: Job) -> None:
         self.job = job
         job.lane = self
         plan = job.plan
-        job.base = job.block.address if job.block else self._scratch
+        job.base = job.block.address if job.block else self.scratch
         self.record.begin(job.session.id, job.body, plan.has_effects)
         try:
             if job.filled is not None or self._tracer.on or (plan.stage_end and not job.stage):
@@ -110,13 +111,12 @@ class Lane:
         False if the driver refused it. The usual way will then meet the error, and deal with it.
         """
         self.record.begin(session, body, plan.has_effects)
-        done = self.on_done if plan.bare else self._on_near_done
         try:
             params = plan.parameters(values, 0 if plan.bare else self._copy_near(plan, stage))
-            self._watch.word(done, self._flag)
+            self._watch.word(self.on_done, self._flag)
             self.stream.repeat(plan.prepared, params, busy and plan.proven)
         except OffloadError:
-            self._watch.discard(done)
+            self._watch.discard(self.on_done)
             self.record.end()
             return False
         plan.proven = True
@@ -129,7 +129,9 @@ class Lane:
 
     def _done(self) -> None:
         job = self.job
-        if job.plan.shortcut and self._may_shortcut:
+        if job.near:
+            self._copy_back(job)
+        elif job.plan.shortcut and self._may_shortcut:
             job.plan.shortcut.note_usual(job.submit.values, monotonic_ns() - job.started_ns)
         self._on_end(job)
 
@@ -146,27 +148,27 @@ class Lane:
     def _run_on_pinned_memory(self, job: Job) -> None:
         params = job.plan.parameters(job.submit.values, self._copy_near(job.plan, job.stage))
         self.stream.launch(job.plan.prepared, params, 0)
-        job.launched = True
-        self._mark(self._on_near_done)
+        job.launched = job.near = True
+        self._mark(self.on_done)
 
     def _copy_near(self, plan: Plan, stage: int) -> int:
         """Puts the inputs in the lane's pinned memory, and gives its address on the device."""
-        near = self._near = self._near or Pinned.allocate(self._shop.context, shortcut.SIZE)
+        near = self.near
         for offset, _, host, on_stage, size in plan.uploads:
             _native.copy(near.host + offset, host + on_stage * stage, size)
         return near.device
 
-    def _done_on_pinned_memory(self) -> None:
-        job, near = self.job, self._near
-        plan = job.plan
-        assert near and plan.shortcut
+    def _copy_back(self, job: Job) -> None:
+        plan, near = job.plan, self.near
+        assert plan.shortcut
         if job.verdict is None:
             if plan.overwrites_input:
                 self.record.mark_effects()
             for offset, _, host, on_stage, size in plan.downloads:
                 _native.copy(host + on_stage * job.stage, near.host + offset, size)
         plan.shortcut.note_taken(monotonic_ns() - job.started_ns)
-        self._on_end(job)
+        if plan.shortcut.values is None and plan.lone_runs:
+            job.session.forget_repeats()
 
     def _run_in_steps(self, job: Job) -> None:
         self._steps = self._run(job)

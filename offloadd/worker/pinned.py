@@ -1,4 +1,4 @@
-"""The worker's own pinned memory, for channels and inline data."""
+"""The worker's own pinned memory, for channels, small maps and inline data."""
 
 import mmap
 from typing import NamedTuple
@@ -19,3 +19,6 @@ class Pinned(NamedTuple):
         memory = mmap.mmap(-1, size)
         host = _native.address(memory)
         return cls(memoryview(memory), host, context.register(host, size))
+
+    def part(self, at: int, size: int) -> "Pinned":
+        return Pinned(self.memory[at : at + size], self.host + at, self.device + at)

@@ -11,6 +11,7 @@ from offload_protocol.codec import encode
 from offload_protocol.errors import InvalidArgument
 from offload_protocol.limits import MAP_ALIGNMENT
 from offload_protocol.messages import Alias, Launch, Map, Ran, Resident, Transfer, Value
+from offloadd.backends.base import Copies
 from offloadd.policy import geometry
 from offloadd.worker import shortcut
 from offloadd.worker.shortcut import Shortcut
@@ -28,6 +29,14 @@ class Move(NamedTuple):
     host: int
     on_stage: int
     size: int
+
+
+def inward(moves: list[Move], base: int, stage: int) -> Copies:
+    return [(m.device + m.in_scratch * base, m.host + m.on_stage * stage, m.size) for m in moves]
+
+
+def outward(moves: list[Move], base: int, stage: int) -> Copies:
+    return [(host, device, size) for device, host, size in inward(moves, base, stage)]
 
 
 class Plan:

@@ -6,13 +6,20 @@ happens. So time-outs, cancels, faults and queues are all dealt with in Python, 
 """
 
 from array import array
+from collections.abc import Callable
 from itertools import chain
 
+import msgspec
 from msgspec.structs import replace
 
 from offload_protocol import messages as m
 from offload_protocol.codec import encode
-from offloadd.backends.base import Stream
+from offload_protocol.limits import MAX_SUBMIT
+from offloadd.worker._watch import Repeater
+from offloadd.worker.lanes import SCRATCH, Lane, Shop
+from offloadd.worker.plan import inward, outward
+from offloadd.worker.ports import MAX_FINAL_REPLY, RESERVE
+from offloadd.worker.resolve import stage_left
 from offloadd.worker.state import Job
 
 TEACH_AFTER = 8
@@ -22,20 +29,83 @@ TEACH_AFTER = 8
 _WIDE = 1 << 40
 _WIDTH = 8
 
+_decode_submit = msgspec.msgpack.Decoder(m.Submit).decode
 
-def teach(job: Job, stream: Stream) -> bool:
-    """For a bare plan. False if the back end has no native way to launch it."""
-    plan, session = job.plan, job.session
-    bound = stream.bind(plan.prepared, plan.packed)
+
+class Repeating:
+    def __init__(self, shop: Shop, lane: Lane) -> None:
+        """`lane` must be free whenever `run` is called."""
+        self.lane = lane
+        self.knows_any = False
+        self._repeater = Repeater(
+            shop.watch,
+            on_done=lane.on_done,
+            flag=lane.stream.flag,
+            counters=shop.board.address,
+            record=lane.record.address,
+            largest_submit=MAX_SUBMIT,
+            largest_done=MAX_FINAL_REPLY,
+            reserve=RESERVE,
+        )
+
+    def note(self, job: Job) -> None:
+        """For a job that had the worker to itself, and has succeeded."""
+        if _needs_no_attention(job) and _still_possible(job):
+            job.plan.lone_runs += 1
+            if job.plan.lone_runs == TEACH_AFTER:
+                self.knows_any |= teach(job, self.lane)
+
+    def run(
+        self, idle_ns: int, running_ns: int, until_ns: int
+    ) -> tuple[Callable[[], object] | None, bool, Job | None]:
+        """As `Repeater.run`, with the one that is still running made into a job."""
+        token, started, running = self._repeater.run(idle_ns, running_ns, until_ns)
+        if running is None:
+            return token, started, None
+        (first, _), body, started_ns = running
+        job = Job(first.session, first.port, _decode_submit(body), body, started_ns, first.plan)
+        job.stage, job.near = first.stage, first.near
+        return token, started, job
+
+
+def _still_possible(job: Job) -> bool:
+    """Whatever it names may have been asked back while it ran."""
+    known = job.session.plans.get(bytes(job.submit.launch))
+    return known is job.plan and not job.session.closed and not stage_left(job)
+
+
+def _needs_no_attention(job: Job) -> bool:
+    plan, submit = job.plan, job.submit
+    if not job.port.ordered_here or submit.after or submit.parent or submit.filled is not None:
+        return False
+    if plan.stage_end and not job.stage:
+        return False
+    if plan.shortcut:  # Any other way, it must go on finding out whether the shortcut would pay.
+        return job.near and plan.shortcut.values is not None
+    return plan.has_kernel and plan.in_one_go and not plan.copies and plan.scratch <= SCRATCH
+
+
+def teach(job: Job, lane: Lane) -> bool:
+    """False if the back end has no native way to start it."""
+    plan, session, submit = job.plan, job.session, job.submit
+    host_base, device_base = (lane.near.host, lane.near.device) if job.near else (lane.scratch,) * 2
+    copies = (
+        inward(plan.uploads, host_base, job.stage),
+        outward(plan.downloads, host_base, job.stage),
+    )
+    by_host, by_device = (copies, ([], [])) if job.near else (([], []), copies)
+    bound = lane.stream.bind(plan.prepared, plan.parameters(submit.values, device_base), *by_device)
     if bound is None:
         return False
     added = session.repeats.add(
-        (session, job.port, plan, bound),
+        (job, bound),
         session.id,
         plan.has_effects,
-        _submit_with_holes(job.submit),
+        # With other values, the shortcut might be far slower.
+        _submit_with_holes(submit, any_values=not job.near),
         _done_with_holes(m.Done(_WIDE, plan.ran, 0, _WIDE)),
-        array("I", chain(*plan.value_runs)).tobytes(),
+        _packed("I", [] if job.near else plan.value_runs),
+        (_packed("Q", by_host[0]), _packed("Q", by_host[1])),
         (bound.start, bound.launch, bound.params),
     )
     if not added:  # Those that are still in use will soon be back.
@@ -43,9 +113,13 @@ def teach(job: Job, stream: Stream) -> bool:
     return True
 
 
-def _submit_with_holes(submit: m.Submit) -> tuple[bytes, int, int, int]:
-    size = len(submit.values)
-    submit = replace(submit, id=1, values=bytes(size))
+def _packed(code: str, rows: list[tuple[int, int, int]]) -> bytes:
+    return array(code, chain(*rows)).tobytes()
+
+
+def _submit_with_holes(submit: m.Submit, *, any_values: bool) -> tuple[bytes, int, int, int]:
+    size = len(submit.values) if any_values else 0
+    submit = replace(submit, id=1, values=bytes(size) if size else submit.values)
     body = encode(submit)
     values_at = _place(submit, values=b"\1" * size) if size else len(body)
     return body, _place(submit, id=2), values_at, size

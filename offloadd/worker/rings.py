@@ -45,10 +45,10 @@ class Rings:
 
     def remove(self, session: Session) -> None:
         """Stops reading. The ring takes replies for as long as a job refers to its port."""
+        session.repeats.clear()  # They refer to the session, unseen by the garbage collector.
         if session in self._open:
             port, token = self._open.pop(session)
             self._watch.discard(token)
-            session.repeats.clear()  # They refer to the session, unseen by the garbage collector.
             self._stalled.discard(session)
             port.give_up_retrying()
             self._silence(port.bell.fileno())

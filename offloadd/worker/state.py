@@ -102,6 +102,8 @@ class Job(Struct, eq=False):
     """The host address of its stage, if it has one."""
     base: int = 0
     """The device address of its maps."""
+    near: bool = False
+    """It takes the shortcut: its maps are in its lane's pinned memory."""
     data: bytes = b""
     """Inline inputs, and then inline outputs."""
     filled: int | None = None

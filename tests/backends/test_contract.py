@@ -150,7 +150,7 @@ def test_a_repeat_launches_and_marks_whether_or_not_it_is_deferred(rig: Rig) -> 
 def test_a_bound_launch_takes_turns_with_others_on_its_stream(rig: Rig) -> None:
     stream, out = rig.stream, rig.pinned()
     prepared = rig.module.kernel("append").prepare(ONE, ONE, 0)
-    bound = stream.bind(prepared, struct.pack("Pi", out.device, 0))
+    bound = stream.bind(prepared, struct.pack("Pi", out.device, 0), [], [])
     for turn in range(1, 200):
         before, params = flag(stream), struct.pack("Pi", out.device, turn)
         if bound and turn % 3:

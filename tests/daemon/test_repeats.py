@@ -25,14 +25,28 @@ def test_many_connections_repeating_a_launch_each_get_every_run(daemon):
     assert [state.read()[0] for state in states] == expected.tolist()
 
 
+@pytest.mark.parametrize("size", [70, 3000])
 @pytest.mark.parametrize("shared", [False, True])
-def test_small_maps_of_a_repeated_job_are_fresh_each_time(client, plain, shared):
+def test_small_maps_of_a_repeated_job_are_fresh_each_time(client, plain, shared, size):
     make = client.empty if shared else np.zeros
-    x, y, saxpy = make(70, np.float32), make(70, np.float32), plain.kernel("saxpy")
+    x, y, saxpy = make(size, np.float32), make(size, np.float32), plain.kernel("saxpy")
     for run in range(300):
-        x[:], y[:] = run, np.arange(70)
-        saxpy.submit(70, 2, offload.to(x), offload.tofrom(y), teams=1, threads=32).result()
-        np.testing.assert_array_equal(y, np.arange(70) + 2 * run)
+        x[:], y[:] = run, np.arange(size)
+        saxpy.submit(size, 2, offload.to(x), offload.tofrom(y), teams=1, threads=32).result()
+        np.testing.assert_array_equal(y, np.arange(size) + 2 * run)
+
+
+def test_a_repeat_never_outlives_the_memory_that_it_names(daemon):
+    client = daemon.connect()
+    copy = daemon.load(client).kernel("copy_bytes")
+    for round in range(5):
+        target = client.empty(9000, np.uint8)
+        with client.zeros(9000, np.uint8) as source:
+            source.write(np.full(9000, round + 1, np.uint8))
+            for _ in range(30):
+                target[:] = 0
+                copy.submit(9000, source, offload.from_(target), teams=1, threads=32).result()
+                assert (target == round + 1).all()
 
 
 def test_a_job_that_started_ahead_of_its_books_still_holds_back_its_stream(daemon):

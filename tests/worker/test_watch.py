@@ -16,6 +16,8 @@ from offloadd import board
 from offloadd.backends.base import Bound
 from offloadd.worker import repeats
 from offloadd.worker._watch import Repeater, Watch
+from offloadd.worker.pinned import Pinned
+from offloadd.worker.plan import Move
 from offloadd.worker.state import Job, Session
 
 LAUNCH = msgspec.Raw(encode(m.Launch(1, "k", args=(m.Value(1), m.Value(2)))))
@@ -66,7 +68,7 @@ class Device:
         self.error = 0
         self._status = status
 
-    def bind(self, prepared, params):
+    def bind(self, prepared, params, uploads, downloads):
         block = ctypes.create_string_buffer(params, len(params))
 
         @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
@@ -102,15 +104,18 @@ class Worker:
         )
         self.teach(submit(5))
 
-    def teach(self, known):
+    def teach(self, known, near=None, uploads=(), downloads=()):
         plan = SimpleNamespace(
             prepared=None,
-            packed=b"........",
+            parameters=lambda values, base: b"........",
+            uploads=uploads,
+            downloads=downloads,
             has_effects=True,
             ran=RAN,
             value_runs=[(0, 0, 1), (4, 1, 2)] if known.values else [],
         )
-        assert repeats.teach(Job(self.session, None, known, b"", 0, plan), self.device)
+        job = Job(self.session, None, known, b"", 0, plan, near=bool(near))
+        assert repeats.teach(job, SimpleNamespace(stream=self.device, scratch=0, near=near))
 
     def run(self, until=NEVER):
         return self.repeater.run(0, 0, until)
@@ -197,7 +202,7 @@ def test_a_running_repeat_is_handed_back_with_its_end_still_watched(worker, caus
     if cause == "message":
         worker.client.push(encode(submit(7)))
     token, _, (owner, running, _) = worker.run(0 if cause == "chores" else NEVER)
-    assert (token, owner[0], running) == (
+    assert (token, owner[0].session, running) == (
         print if cause == "message" else None,
         worker.session,
         body,
@@ -208,6 +213,18 @@ def test_a_running_repeat_is_handed_back_with_its_end_still_watched(worker, caus
     assert worker.watch.wait(0) is None
     worker.device.flag.value += 1
     assert worker.watch.wait(0) is repr
+
+
+def test_a_repeat_on_the_shortcut_has_its_maps_copied_and_needs_the_very_same_values(worker):
+    near, stage = bytearray(4), bytearray(b"in..")
+    at = _native.address(stage)
+    pinned = Pinned(memoryview(near), _native.address(near), 0)
+    worker.teach(submit(1, stream=4), pinned, [Move(1, 1, at, 0, 2)], [Move(2, 1, at + 3, 0, 1)])
+    worker.client.push(encode(submit(2, stream=4)))
+    assert worker.run() == (None, True, None)
+    assert (near, stage) == (b"\0in\0", b"in.n")
+    worker.client.push(encode(submit(3, b"abd", stream=4)))
+    assert worker.run() == (print, False, None)
 
 
 def test_a_full_table_starts_afresh(worker):

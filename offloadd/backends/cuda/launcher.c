@@ -2,7 +2,7 @@
  *
  * The two driver calls take 7 us, which is more than the worker's loop needs for all the rest of a
  * job. So a worker with many small kernels to start doubles its rate by not making them itself.
- * launcher.py mirrors the structures. */
+ * A bound launch is for callers that are not Python at all. launcher.py mirrors the structures. */
 #define _GNU_SOURCE 1
 #include <pthread.h>
 #include <semaphore.h>
@@ -28,21 +28,30 @@ struct launch {
 
 struct slot { /* one for each stream */
   void *stream, *flag, **extra;
-  int status; /* of a call that failed after `launcher_repeat` had reported success */
+  int status; /* of a call that failed too late for its caller to be told */
   uint32_t mark;
   struct launch launch;
 };
 
-struct bound { /* a launch with parameters of its own, for one stream */
+struct copy {
+  void *target, *source;
+  size_t size;
+};
+
+struct bound { /* a launch with parameters and copies of its own, for one stream */
   struct launch launch;
   void **extra;
   struct slot *slot;
   const uint32_t *flag; /* as the host sees it */
+  const struct copy *uploads, *downloads;
+  size_t upload_count, download_count;
 };
 
 static struct {
   int (*launch)(const struct config *, void *, void **, void **);
   int (*write_value)(void *, void *, uint32_t, unsigned);
+  int (*upload)(void *, void *, size_t, void *);
+  int (*download)(void *, void *, size_t, void *);
   int (*set_context)(void *);
   void *context;
 } driver;
@@ -55,18 +64,13 @@ static _Alignas(64) uint32_t taken;
 static _Alignas(64) enum state state;
 static sem_t alarm_clock;
 
-static int launch_and_mark(struct slot *slot, const struct launch *launch, void **extra,
-                           uint32_t mark) {
-  int status = driver.launch(&launch->config, launch->function, NULL, extra);
+static int run(struct slot *slot) {
+  int status = driver.launch(&slot->launch.config, slot->launch.function, NULL, slot->extra);
   if (status) return status;
   /* The kernel may be running by now, so this failure must not pass for a refused launch. */
-  status = driver.write_value(slot->stream, slot->flag, mark, 0);
+  status = driver.write_value(slot->stream, slot->flag, slot->mark, 0);
   if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
   return 0;
-}
-
-static int run(struct slot *slot) {
-  return launch_and_mark(slot, &slot->launch, slot->extra, slot->mark);
 }
 
 static bool has_work(void *unused) {
@@ -105,10 +109,12 @@ static void *serve(void *unused) {
 }
 
 /* If the thread isn't wanted or can't be made, every launch is made at once. */
-EXPORT void launcher_start(void *launch, void *write_value, void *set_context, void *context,
-                           int with_thread) {
+EXPORT void launcher_start(void *launch, void *write_value, void *upload, void *download,
+                           void *set_context, void *context, int with_thread) {
   driver.launch = launch;
   driver.write_value = write_value;
+  driver.upload = upload;
+  driver.download = download;
   driver.set_context = set_context;
   driver.context = context;
   pthread_t thread;
@@ -132,8 +138,23 @@ EXPORT int launcher_repeat(struct slot *slot, const struct launch *launch, uint3
   return 0;
 }
 
-/* The marks that Python counts have the top bit clear, so the two kinds never meet. */
 EXPORT int launcher_start_bound(const struct bound *bound) {
+  struct slot *slot = bound->slot;
+  const struct copy *in = bound->uploads, *out = bound->downloads;
+  int status = 0;
+  size_t calls = 0;
+  for (; !status && calls < bound->upload_count; calls++, in++)
+    status = driver.upload(in->target, in->source, in->size, slot->stream);
+  if (!status) {
+    status = driver.launch(&bound->launch.config, bound->launch.function, NULL, bound->extra);
+    calls++;
+  }
+  if (status && calls == 1) return status;
+  for (; !status && out < bound->downloads + bound->download_count; out++)
+    status = driver.download(out->target, out->source, out->size, slot->stream);
+  /* The marks that Python counts have the top bit clear, so the two kinds never meet. */
   uint32_t mark = (__atomic_load_n(bound->flag, __ATOMIC_RELAXED) + 1) | UINT32_C(1) << 31;
-  return launch_and_mark(bound->slot, &bound->launch, bound->extra, mark);
+  if (!status) status = driver.write_value(slot->stream, slot->flag, mark, 0);
+  if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
+  return 0;
 }

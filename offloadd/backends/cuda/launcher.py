@@ -3,10 +3,19 @@
 import ctypes
 import os
 from collections.abc import Callable
-from ctypes import c_int, c_uint, c_void_p
+from ctypes import POINTER, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
+from offloadd.backends.base import Copies
 from offloadd.backends.cuda.driver import Driver
+
+_CALLS = (
+    "cuLaunchKernelEx",
+    "cuStreamWriteValue32",
+    "cuMemcpyHtoDAsync",
+    "cuMemcpyDtoHAsync",
+    "cuCtxSetCurrent",
+)
 
 
 class LaunchConfig(ctypes.Structure):
@@ -37,8 +46,29 @@ class Slot(ctypes.Structure):
     )
 
 
+class _Copy(ctypes.Structure):
+    _fields_ = (("target", c_void_p), ("source", c_void_p), ("size", c_size_t))
+
+
 class Bound(ctypes.Structure):
-    _fields_ = (("launch", Launch), ("extra", c_void_p), ("slot", c_void_p), ("flag", c_void_p))
+    _fields_ = (
+        ("launch", Launch),
+        ("extra", c_void_p),
+        ("slot", c_void_p),
+        ("flag", c_void_p),
+        ("uploads", POINTER(_Copy)),
+        ("downloads", POINTER(_Copy)),
+        ("upload_count", c_size_t),
+        ("download_count", c_size_t),
+    )
+
+    def set_copies(self, uploads: Copies, downloads: Copies) -> None:
+        self.uploads, self.upload_count = _array(uploads), len(uploads)
+        self.downloads, self.download_count = _array(downloads), len(downloads)
+
+
+def _array(copies: Copies) -> "ctypes.Array[_Copy]":
+    return (_Copy * len(copies))(*(_Copy(*copy) for copy in copies))
 
 
 class Launcher:
@@ -46,8 +76,7 @@ class Launcher:
 
     def __init__(self, driver: Driver, context: int) -> None:
         library = ctypes.CDLL(str(Path(__file__).with_name("liboffload_launcher.so")))
-        calls = map(driver.direct, ("cuLaunchKernelEx", "cuStreamWriteValue32", "cuCtxSetCurrent"))
         with_thread = len(os.sched_getaffinity(0)) > 1
-        library.launcher_start(*calls, c_void_p(context), with_thread)
+        library.launcher_start(*map(driver.direct, _CALLS), c_void_p(context), with_thread)
         self.repeat: Callable[..., int] = library.launcher_repeat
         self.start_bound = ctypes.cast(library.launcher_start_bound, c_void_p).value or 0

@@ -8,7 +8,7 @@ from ctypes import c_size_t, c_void_p
 
 from offload_protocol.errors import DeviceFault, InvalidArgument
 from offload_protocol.images.model import KernelInfo
-from offloadd.backends.base import Bound, Dim3
+from offloadd.backends.base import Bound, Copies, Dim3
 from offloadd.backends.cuda import launcher
 from offloadd.backends.cuda.driver import Driver
 from offloadd.backends.cuda.status import Status, failure
@@ -182,13 +182,16 @@ class CudaStream:
         if status := self._native.repeat(self._slot_argument, prepared[1], value, may_defer):
             raise failure(status, f"launch kernel {prepared[3].name!r}")
 
-    def bind(self, prepared: Prepared, params: bytes) -> Bound | None:
+    def bind(
+        self, prepared: Prepared, params: bytes, uploads: Copies, downloads: Copies
+    ) -> Bound | None:
         if self._native is None:
             return None
         own = _Parameters(len(params))
         extra = own.pack(prepared[3], params, 0)
         bound = launcher.Bound(prepared[4], extra, ctypes.addressof(self._slot), self.flag)
         bound.launch.config.stream = self._address
+        bound.set_copies(uploads, downloads)
         return Bound(self._native.start_bound, ctypes.addressof(bound), own.address, (bound, own))
 
     def _pack(self, kernel: KernelInfo, params: bytes, channel: int) -> None:

@@ -5,6 +5,7 @@ import os
 
 from offload_protocol.errors import DeviceFault, InvalidImage, OutOfMemory
 from offload_protocol.images.model import Variant
+from offloadd.backends.base import Copies
 from offloadd.backends.host import memory, runtime
 from offloadd.backends.host.module import HostModule
 
@@ -41,7 +42,9 @@ class HostStream:
         self.launch(prepared, params, 0)
         self.mark()
 
-    def bind(self, prepared: runtime.Launch, params: bytes) -> None:
+    def bind(
+        self, prepared: runtime.Launch, params: bytes, uploads: Copies, downloads: Copies
+    ) -> None:
         return None
 
     def mark(self) -> None:

@@ -15,7 +15,8 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
-from offload_protocol.errors import InvalidArgument, OffloadError
+from offload_protocol.errors import DeviceFault, InvalidArgument, OffloadError
+from offloadd.backends.base import Copies
 from offloadd.backends.hsa import api
 from offloadd.backends.hsa.agents import Cpu, Gpu
 from offloadd.backends.hsa.aql import Queue
@@ -119,7 +120,7 @@ class Stream:
         self.launch(prepared, params, 0)
         self.mark()
 
-    def bind(self, prepared: Launch, params: bytes) -> None:
+    def bind(self, prepared: Launch, params: bytes, uploads: Copies, downloads: Copies) -> None:
         return None
 
     def mark(self) -> None:
@@ -154,7 +155,7 @@ class Stream:
                     obstacle, api.HSA_SIGNAL_CONDITION_EQ, 0, _FOREVER, api.HSA_WAIT_STATE_BLOCKED
                 )
         except OffloadError as error:
-            self._faults.record(f"a stream could not go on: {error}")
+            self._faults.record(DeviceFault(f"a stream could not go on: {error}"))
 
     def _obstacle(self, work: _Work) -> int:
         """The signal that must fall to zero before the work can be issued, or 0."""

@@ -35,6 +35,11 @@ struct job {
 
 #define SET(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
 
+static void copy_all(struct copies copies) {
+  for (size_t i = 0; i < copies.bytes / sizeof *copies.each; i++)
+    memcpy(copies.each[i].target, copies.each[i].source, copies.each[i].size);
+}
+
 /* False leaves the message in its ring, for Python to run or refuse. */
 static bool start(RepeaterObject *self, const struct entry *from, struct job *job) {
   struct ring *ring = &from->ring->ring;
@@ -54,6 +59,7 @@ static bool start(RepeaterObject *self, const struct entry *from, struct job *jo
   record->size = size;
   SET(record->state, repeat->has_effects ? EFFECTS : CLEAN);
   job->started_ns = spin_now();
+  copy_all(repeat->before);
   if (repeat->start(repeat->launch)) {
     SET(record->state, FREE);
     return false;
@@ -74,6 +80,10 @@ static void put_big_endian(unsigned char *at, uint64_t value) {
 
 static void finish(RepeaterObject *self, struct job *job) {
   struct counters *counters = self->counters;
+  if (job->repeat->after.bytes) {
+    SET(self->record->state, EFFECTS); /* Outputs may take the place of inputs. */
+    copy_all(job->repeat->after);
+  }
   int64_t now = spin_now();
   put_big_endian(self->done + job->repeat->done_id_at, job->id);
   put_big_endian(self->done + job->repeat->run_ns_at, now - job->started_ns);

@@ -7,6 +7,16 @@ struct value_run {
   uint32_t parameter_at, value_at, size;
 };
 
+struct copy {
+  char *target, *source;
+  size_t size;
+};
+
+struct copies {
+  const struct copy *each;
+  Py_ssize_t bytes;
+};
+
 /* Two checked messages, and where in them one job differs from the next. */
 struct repeat {
   PyObject *arguments; /* keeps all that is pointed to alive */
@@ -16,6 +26,7 @@ struct repeat {
   Py_ssize_t done_size, done_id_at, run_ns_at;
   const struct value_run *runs;
   size_t run_count;
+  struct copies before, after;
   int (*start)(void *);
   void *launch;
   unsigned char *parameters;
