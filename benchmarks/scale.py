@@ -10,6 +10,8 @@ _FLAT = 1.25
 _SAME_SIZE = 1.05
 _MOST_MEMORY = 100 << 20
 _BURST = 100
+# Jobs for each connection. A worker takes its shortest way only once a launch has run a few times.
+_WARM_UP = 20
 
 _ROOMY = """window = 1048576
 [limits]
@@ -31,7 +33,7 @@ def connections(bench: Bench) -> None:
         with bench.attempt(name), crowd(bench.command(name), 1, bench.options.patience) as [player]:
             for size in dict.fromkeys([1, most // 10, most]):
                 work, label = Work("connections", size), f"{name}, {size:,}"
-                player.play(work, max(100, 2 * size))
+                player.play(work, _WARM_UP * max(size, 5))
                 bench.daemon.settle()
                 samples = player.play(work, max(bench.pick(3000, 50), 2 * size)).samples
                 figures[label] = Figure.of_times(label, samples)
