@@ -21,7 +21,8 @@ class Monitor:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._news = trio.Event()
-        self._busy_since: dict[Worker, int] = {}
+        self._asked: dict[Worker, int] = {}
+        """When each was last given something to respond to."""
 
     def wake(self) -> None:
         self._news.set()
@@ -47,18 +48,25 @@ class Monitor:
             if active:
                 period = _CONTENDED_PERIOD if any(contended) else _PERIOD
             else:
-                # An idle worker that hangs on its next job never says that it is active.
                 in_use = any(worker.sessions for worker in self._machine.workers())
-                period = _HUNG_AFTER if in_use else math.inf
+                period = _HUNG_AFTER / 2 if in_use else math.inf
             with trio.move_on_after(period):
                 await self._news.wait()
 
     def _end_hung_workers(self, now: int) -> None:
-        busy = (worker for worker in self._machine.workers() if worker.active or worker.jobs)
-        self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
-        for worker, since in self._busy_since.items():
-            if now - max(since, worker.board.words[board.HEARTBEAT]) >= _HUNG_AFTER * 1e9:
-                worker.kill(f"it did not respond for {_HUNG_AFTER} s")
+        """Idle ones too, since a job that waits in a ring shows nowhere else."""
+        opened = (worker for worker in self._machine.workers() if worker.settled.is_set())
+        in_use = (worker for worker in opened if worker.sessions or worker.active or worker.jobs)
+        self._asked = {worker: self._asked.get(worker, 0) for worker in in_use}
+        for worker, asked in self._asked.items():
+            heartbeat = worker.board.words[board.HEARTBEAT]
+            if heartbeat < asked:
+                if now - asked >= _HUNG_AFTER * 1e9:
+                    worker.kill(f"it did not respond for {_HUNG_AFTER} s")
+            elif now - heartbeat >= _HUNG_AFTER * 1e9 / 4:
+                self._asked[worker] = now
+                # Any order wakes it, and this one changes nothing.
+                worker.tell(link.Gate(worker.gate_open))
 
     def _share(self, device: Device, now: int, elapsed: int) -> bool:
         """True if several users want the device."""

@@ -10,9 +10,9 @@ from tests.rig.targets import HOST
 HUNG_AFTER = 2
 
 
-def test_a_worker_that_hangs_while_idle_is_ended_and_its_next_job_runs(start_daemon):
+def test_a_worker_that_hangs_while_idle_is_ended_and_its_next_job_runs(start_daemon, ring):
     daemon = start_daemon(HOST, constants={"offloadd.supervisor.monitor._HUNG_AFTER": HUNG_AFTER})
-    client = daemon.connect(ring=False)
+    client = daemon.connect(ring=ring)
     plain = daemon.load(client)
     check_saxpy(plain)
     (idle,) = workers(daemon)
