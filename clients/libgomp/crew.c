@@ -98,9 +98,11 @@ void crew_add(struct crew *crew, struct task *task) {
 
 uint64_t crew_ticket(struct crew *crew) { return __atomic_load_n(&crew->added, __ATOMIC_ACQUIRE); }
 
-bool crew_is_idle(struct crew *crew) {
-  return is_reached(&(struct goal){&crew->ended, crew_ticket(crew)});
+bool crew_has_redeemed(struct crew *crew, uint64_t ticket) {
+  return is_reached(&(struct goal){&crew->ended, ticket});
 }
+
+bool crew_is_idle(struct crew *crew) { return crew_has_redeemed(crew, crew_ticket(crew)); }
 
 void crew_await(struct crew *crew, uint64_t ticket) {
   if (spin_for((struct goal){&crew->ended, ticket})) return;

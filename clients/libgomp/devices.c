@@ -13,8 +13,7 @@ enum {
   SPIN_NS = 20000000,
   NEEDS_SHARED_MEMORY = 0x20,
   NEEDS_SELF_MAPS = 0x400,
-  /* unified_address, dynamic_allocators, atomic order, reverse_offload, and GCC's own marks */
-  NEEDS_MET = 0x3df,
+  NEEDS_MET = 0x10 | 0x80, /* unified_address and reverse_offload */
 };
 
 static offload_device *listed;
@@ -191,6 +190,7 @@ ENTRY bool GOMP_OFFLOAD_init_device(int index) {
       .uploads.lock = PTHREAD_MUTEX_INITIALIZER,
       .downloads.lock = PTHREAD_MUTEX_INITIALIZER,
       .stacks = {.lock = PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
+      .turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
       .lock = PTHREAD_MUTEX_INITIALIZER,
   };
   offload_status status = device->client ? OFFLOAD_OK : connect_to_daemon(&device->client);

@@ -114,7 +114,7 @@ static offload_status add_piece(struct device *device, uint64_t least, struct pi
   add_extent(heap, (struct extent){memory.address, size, memory.handle, NULL, piece});
   if (!heap->anchor) heap->anchor = memory.handle;
   heap->unused += size;
-  heap->generation++;
+  __atomic_add_fetch(&heap->generation, 1, __ATOMIC_RELAXED);
   return OFFLOAD_OK;
 }
 
@@ -270,14 +270,16 @@ bool heap_find(struct device *device, struct range range, struct extent *found) 
   return holds;
 }
 
-bool heap_attach(struct image *image, offload_handle *anchor) {
+bool heap_attach(struct image *image) {
   enum { BATCH = 1024 };
   struct device *device = image->device;
   struct heap *heap = &device->heap;
-  struct piece *piece;
+  if (__atomic_load_n(&image->generation, __ATOMIC_ACQUIRE) ==
+      __atomic_load_n(&heap->generation, __ATOMIC_RELAXED))
+    return true;
   pthread_mutex_lock(&heap->lock);
   offload_status status = OFFLOAD_OK;
-  for (piece = heap->pieces; piece && image->generation != heap->generation && !status;) {
+  for (struct piece *piece = heap->pieces; piece && !status;) {
     offload_handle buffers[BATCH];
     size_t count = 0;
     for (; piece && count < BATCH; piece = piece->next) buffers[count++] = piece->memory.handle;
@@ -287,8 +289,7 @@ bool heap_attach(struct image *image, offload_handle *anchor) {
     job.use_count = count;
     status = offload_run(device->client, &job, NULL);
   }
-  if (!status) image->generation = heap->generation;
-  *anchor = heap->anchor;
+  if (!status) __atomic_store_n(&image->generation, heap->generation, __ATOMIC_RELEASE);
   pthread_mutex_unlock(&heap->lock);
   return succeeded(status, "prepare memory on", device->info.name);
 }

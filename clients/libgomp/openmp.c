@@ -41,6 +41,13 @@ static void read_pool_size(void) {
   else report("ignoring GOMP_NVPTX_LOWLAT_POOL='%s', which is not a number of bytes", text);
 }
 
+/* Each team has stacks, so launch no more than fit at once. Device code loops over the rest. */
+static uint32_t fit_teams(const offload_device *info, intptr_t asked, intptr_t team_registers) {
+  if (asked > 0 && asked <= info->units) return (uint32_t)asked;
+  intptr_t most = MAX(info->registers_per_unit / team_registers, 1) * info->units;
+  return (uint32_t)(asked > 0 ? MIN(asked, most) : most);
+}
+
 static bool plan(struct kernel *kernel, void *variables, const intptr_t *args,
                  struct region *region) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -55,15 +62,11 @@ static bool plan(struct kernel *kernel, void *variables, const intptr_t *args,
   if (!describe_kernel(kernel, 0, &limits)) return false;
   if (warps <= 0) warps = DEFAULT_WARPS;
   warps = MAX(MIN(warps, MIN(MOST_WARPS, limits.max_threads / WARP)), 1);
-  /* Each team has stacks, so launch no more than fit at once. Device code loops over the rest. */
-  const offload_device *info = &kernel->image->device->info;
-  intptr_t per_unit = info->registers_per_unit / (MAX(limits.registers, 1) * WARP * warps);
-  intptr_t most_teams = MAX(per_unit, 1) * info->units;
-  if (teams <= 0 || teams > most_teams) teams = most_teams;
+  intptr_t team_registers = MAX(limits.registers, 1) * WARP * warps;
 
   pthread_once(&once, read_pool_size);
   *region = (struct region){.kernel = kernel,
-                            .teams = (uint32_t)teams,
+                            .teams = fit_teams(&kernel->image->device->info, teams, team_registers),
                             .threads = {WARP, (uint32_t)warps},
                             .shared_bytes = pool_bytes,
                             .args = {(uintptr_t)variables, 0, STACK_PER_WARP},

@@ -18,7 +18,7 @@ enum { WARP = 32, STACK_PER_WARP = 128 << 10 };
 /* libgomp.c: the library that loaded us. */
 
 extern struct libgomp {
-  int release; /* of GCC */
+  int release; /* of GCC: 12, 13, or 14 for any later one */
   void (*fatal)(const char *format, ...);
   void (*task_completion)(void *task);
   int (*default_dim)(unsigned axis);
@@ -99,6 +99,32 @@ struct stacks {
   unsigned idle_count, lent;
 };
 
+/* The order in which a device's OpenACC queues were given their work. */
+struct turns {
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  uint64_t taken;
+  struct line *lines;
+};
+
+/* One queue's operations that have not begun. */
+struct line {
+  struct line *next;
+  struct turns *turns;
+  struct turn *first, **end;
+  bool stalled;
+  /* Spinning threads read these without the lock. */
+  uint64_t free_to_begin; /* the first turn's number, or 0 if there is none or it must wait */
+  uint64_t stalls;
+};
+
+struct turn {
+  struct turn *next;
+  struct line *line;
+  uint64_t number;
+  int64_t patient_until;
+};
+
 struct device {
   offload_device info;
   offload_client *client;
@@ -107,6 +133,7 @@ struct device {
   struct traffic traffic;
   struct bulk uploads, downloads;
   struct stacks stacks;
+  struct turns turns;
   pthread_mutex_t lock; /* for what follows, and for its kernels' limits */
   struct image *images;
   struct crew *nowait_crew;
@@ -121,7 +148,7 @@ struct kernel {
   struct image *image;
   const char *name;
   uint16_t dims[3];
-  bool described;
+  bool described, was_queued;
   uint32_t described_most;
   offload_kernel_limits limits;
   struct range wanted[MOST_READS]; /* what was read after its last launch */
@@ -182,8 +209,8 @@ bool heap_drop_globals(struct image *image);
 bool heap_find(struct device *device, struct range range, struct extent *found);
 /* Makes the first piece, which stays until the device is closed. */
 bool heap_open(struct device *device);
-/* Brings every piece to the image's worker, and gives the buffer that its launches name. */
-bool heap_attach(struct image *image, offload_handle *anchor);
+/* Brings every piece to the image's worker. */
+bool heap_attach(struct image *image);
 uint64_t heap_unused(struct device *device);
 void heap_destroy(struct heap *heap);
 
@@ -201,6 +228,7 @@ struct region {
   uint64_t args[3];
   size_t arg_count;
   bool asynchronous;
+  const struct turn *turn; /* if any, passed once the daemon has the launch */
 };
 /* The running region that this thread's copies serve, or 0. */
 extern _Thread_local offload_job calling_region;
@@ -275,12 +303,23 @@ struct task {
 };
 struct crew *crew_new(unsigned most_threads);
 void crew_add(struct crew *crew, struct task *task);
-bool crew_is_idle(struct crew *crew);
 /* A ticket is redeemed once as many tasks have ended as had been added when it was taken. */
 uint64_t crew_ticket(struct crew *crew);
+bool crew_has_redeemed(struct crew *crew, uint64_t ticket);
+bool crew_is_idle(struct crew *crew);
 void crew_await(struct crew *crew, uint64_t ticket);
 void crew_free(struct crew *crew);
 bool on_crew_thread(void);
+
+/* turns.c */
+void line_open(struct turns *turns, struct line *line);
+void line_close(struct line *line);
+/* Says whether the queue is waiting, for the device or for another queue. */
+void line_stall(struct line *line, bool stalled);
+void turn_take(struct line *line, struct turn *turn);
+void turn_await(const struct turn *turn);
+/* Says that the operation has begun, and then does `line_stall`. It may be said again. */
+void turn_pass(const struct turn *turn, bool stalled);
 
 /* queues.c: OpenACC's asynchronous queues. */
 /* Orders a synchronous operation after all queued work, as CUDA's default stream does. */

@@ -12,6 +12,7 @@ struct queue {
   struct queue *next;
   struct device *device;
   struct crew *crew;
+  struct line line;
   bool failed; /* libgomp hears of it at the next wait */
   size_t held;
   struct step *downloads; /* that have not ended; under the device's lock */
@@ -21,6 +22,7 @@ enum action { UPLOAD, DOWNLOAD, COPY, REGION, CALLBACK, AWAIT };
 
 struct step {
   struct task task;
+  struct turn turn; /* if it gives the device work */
   struct queue *queue, *other;
   struct step *next_download, **download_link;
   enum action action;
@@ -34,8 +36,33 @@ static bool has_failed(struct queue *queue) {
   return __atomic_load_n(&queue->failed, __ATOMIC_RELAXED);
 }
 
+static bool uses_device(const struct step *step) {
+  return step->action != CALLBACK && step->action != AWAIT;
+}
+
+static bool run_in_turn(struct step *step) {
+  /* The daemon sets a kernel's first launch aside while it prepares it, and doesn't say when that
+   * is over. So such a launch keeps its turn until it ends. */
+  if (__atomic_exchange_n(&step->region.kernel->was_queued, true, __ATOMIC_RELAXED))
+    step->region.turn = &step->turn;
+  return run_acc_region(&step->region, step->owned, step->size);
+}
+
+static bool await_other(const struct step *step) {
+  if (!crew_has_redeemed(step->other->crew, step->ticket)) {
+    line_stall(&step->queue->line, true);
+    crew_await(step->other->crew, step->ticket);
+    line_stall(&step->queue->line, false);
+  }
+  return !has_failed(step->other);
+}
+
 static bool perform(struct step *step) {
   struct device *device = step->queue->device;
+  if (uses_device(step)) turn_await(&step->turn);
+  /* Small copies to and from the host never overlap each other, so they keep their turn. */
+  bool is_large = (step->action == UPLOAD || step->action == DOWNLOAD) && step->size > SMALL_COPY;
+  if (is_large || step->action == COPY) turn_pass(&step->turn, true);
   switch (step->action) {
   case UPLOAD:
     return device_write(device, step->target, (void *)step->source, step->size);
@@ -44,13 +71,12 @@ static bool perform(struct step *step) {
   case COPY:
     return device_copy(device, step->target, step->source, step->size);
   case REGION:
-    return run_acc_region(&step->region, step->owned, step->size);
+    return run_in_turn(step);
   case CALLBACK:
     step->callback((void *)step->source);
     return true;
   case AWAIT:
-    crew_await(step->other->crew, step->ticket);
-    return !has_failed(step->other);
+    return await_other(step);
   }
   return false;
 }
@@ -60,6 +86,7 @@ static void run_step(struct task *task) {
   struct queue *queue = step->queue;
   if (!has_failed(queue) && !perform(step))
     __atomic_store_n(&queue->failed, true, __ATOMIC_RELAXED);
+  if (uses_device(step)) turn_pass(&step->turn, false);
   if (step->action == UPLOAD && step->owned)
     __atomic_sub_fetch(&queue->held, step->size, __ATOMIC_RELAXED);
   if (step->action == DOWNLOAD) {
@@ -77,15 +104,17 @@ static bool enqueue(struct queue *queue, struct step model) {
   *step = model;
   step->task.run = run_step;
   step->queue = queue;
+  /* Also so that two host threads' steps reach the queue's thread in the order of their turns. */
+  pthread_mutex_lock(&queue->device->lock);
   if (step->action == DOWNLOAD) {
-    pthread_mutex_lock(&queue->device->lock);
     step->download_link = &queue->downloads;
     step->next_download = queue->downloads;
     if (step->next_download) step->next_download->download_link = &step->next_download;
     queue->downloads = step;
-    pthread_mutex_unlock(&queue->device->lock);
   }
+  if (uses_device(step)) turn_take(&queue->line, &step->turn);
   crew_add(queue->crew, &step->task);
+  pthread_mutex_unlock(&queue->device->lock);
   return true;
 }
 
@@ -113,6 +142,7 @@ ENTRY struct queue *GOMP_OFFLOAD_openacc_async_construct(int index) {
   struct queue *queue = zeroed(1, sizeof *queue);
   pthread_mutex_lock(&device->lock);
   *queue = (struct queue){.next = device->queues, .device = device, .crew = crew_new(1)};
+  line_open(&device->turns, &queue->line);
   __atomic_store_n(&device->queues, queue, __ATOMIC_RELEASE);
   pthread_mutex_unlock(&device->lock);
   return queue;
@@ -129,6 +159,7 @@ ENTRY bool GOMP_OFFLOAD_openacc_async_destruct(struct queue *queue) {
   __atomic_store_n(link, queue->next, __ATOMIC_RELEASE);
   pthread_mutex_unlock(&device->lock);
   crew_free(queue->crew);
+  line_close(&queue->line);
   free(queue);
   return true;
 }

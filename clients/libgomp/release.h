@@ -10,9 +10,8 @@ static inline void *open_caller(void *return_address) {
   return dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 }
 
+/* 15 and 16 count as 14. What they add is optional, or harmless to give to older ones. */
 static inline int libgomp_release(void *library) {
-  if (dlvsym(library, "omp_target_memset", "GOMP_6.0.1")) return 16;
-  if (dlvsym(library, "GOMP_interop", "GOMP_5.1.3")) return 15;
   if (dlvsym(library, "GOMP_target_map_indirect_ptr", "GOMP_5.1.2")) return 14;
   if (dlvsym(library, "GOMP_PLUGIN_target_rev", "GOMP_PLUGIN_1.4")) return 13;
   return 12;

@@ -207,11 +207,13 @@ bool small_read(struct device *device, const struct extent *extent, struct range
   return leave_gate(traffic, copied);
 }
 
-static offload_status run_kernel(struct image *image, const offload_launch *job) {
+static offload_status run_kernel(const struct region *region, const offload_launch *job) {
+  struct image *image = region->kernel->image;
   offload_client *client = image->device->client;
   offload_job id;
   offload_status status = offload_submit(client, job, &id);
   if (status) return status;
+  if (region->turn) turn_pass(region->turn, true);
   do {
     if (image->mailbox.host) status = reverse_serve(image, id);
     else
@@ -222,7 +224,8 @@ static offload_status run_kernel(struct image *image, const offload_launch *job)
   return status;
 }
 
-static bool run_with_copies(struct kernel *kernel, offload_launch *job, uint64_t *table) {
+static bool run_with_copies(const struct region *region, offload_launch *job, uint64_t *table) {
+  struct kernel *kernel = region->kernel;
   struct image *image = kernel->image;
   struct device *device = image->device;
   struct traffic *traffic = &device->traffic;
@@ -233,23 +236,22 @@ static bool run_with_copies(struct kernel *kernel, offload_launch *job, uint64_t
   add_reads(device, image, kernel->wanted, kernel->wanted_count, job, reads);
   kernel->wanted_count = 0;
   traffic->last_kernel = kernel;
-  offload_status status = run_kernel(image, job);
+  offload_status status = run_kernel(region, job);
   if (status) forget_reads(traffic);
   return succeeded(status, "run", kernel->name);
 }
 
 /* Called with the gate held, which it lets go while the kernel runs. */
-static bool run_beside_others(struct kernel *kernel, const offload_launch *job) {
-  struct image *image = kernel->image;
-  struct device *device = image->device;
+static bool run_beside_others(const struct region *region, const offload_launch *job) {
+  struct device *device = region->kernel->image->device;
   struct traffic *traffic = &device->traffic;
   if (!flush(device)) return false;
   traffic->running++;
   pthread_mutex_unlock(&traffic->gate);
-  offload_status status = run_kernel(image, job);
+  offload_status status = run_kernel(region, job);
   pthread_mutex_lock(&traffic->gate);
   traffic->running--;
-  return succeeded(status, "run", kernel->name);
+  return succeeded(status, "run", region->kernel->name);
 }
 
 bool run_region(const struct region *region) {
@@ -257,12 +259,10 @@ bool run_region(const struct region *region) {
   struct image *image = kernel->image;
   uint64_t table = region->args[0];
   if (table && !region->asynchronous && !table_prepare(kernel)) return false;
-  offload_arg args[3] = {{OFFLOAD_VALUE, &table, sizeof table, 0, 0}};
-  for (size_t i = 1; i < region->arg_count; i++)
-    args[i] = (offload_arg){OFFLOAD_VALUE, &region->args[i], sizeof *region->args, 0, 0};
-  /* Naming a buffer tells the daemon that the region has effects, and must never be run again. */
-  offload_handle anchor;
-  if (!heap_attach(image, &anchor)) return false;
+  offload_arg args[3];
+  for (size_t i = 0; i < region->arg_count; i++)
+    args[i] = (offload_arg){OFFLOAD_VALUE, i ? &region->args[i] : &table, sizeof table, 0, 0};
+  if (!heap_attach(image)) return false;
   offload_launch job = copy_job(image->device, image);
   job.image = image->handle;
   job.kernel = kernel->name;
@@ -271,7 +271,8 @@ bool run_region(const struct region *region) {
   job.shared_bytes = region->shared_bytes;
   job.args = args;
   job.arg_count = region->arg_count;
-  job.uses = &anchor;
+  /* Naming a buffer tells the daemon that the region has effects, and must never be run again. */
+  job.uses = &image->device->heap.anchor;
   job.use_count = 1;
 
   struct traffic *traffic = pass_gate(image->device);
@@ -279,7 +280,7 @@ bool run_region(const struct region *region) {
   bool alone = !region->asynchronous && !traffic->running && !traffic->calm_in &&
                !image->mailbox.host && !libgomp.in_parallel();
   if (traffic->calm_in) traffic->calm_in--;
-  bool ran = alone ? run_with_copies(kernel, &job, &table) : run_beside_others(kernel, &job);
+  bool ran = alone ? run_with_copies(region, &job, &table) : run_beside_others(region, &job);
   return leave_gate(traffic, ran);
 }
 

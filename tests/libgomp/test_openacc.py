@@ -2,12 +2,23 @@
 
 import pytest
 
+from tests import simcuda
+
 
 @pytest.mark.parametrize(
-    "case", ["basics", "restart", "properties", "queues_meet", "queue_order", "cuda_habits"]
+    "case",
+    ["basics", "restart", "properties", "queues_meet", "overtaking", "queue_order", "cuda_habits"],
 )
 def test_results_are_right(site, acc, case):
     site.check(acc, case)
+
+
+@pytest.mark.parametrize(("case", "rounds"), [("free_queues", 20), ("behind_a_first_launch", 1)])
+def test_queues_begin_their_work_in_the_order_of_issue(simulated, acc, case, rounds):
+    earlier = len(simcuda.events(simulated.daemon.directory, "launch"))
+    simulated.check(acc, case)
+    launches = simcuda.events(simulated.daemon.directory, "launch")[earlier:]
+    assert [name.partition("$")[0] for _, name in launches] == ["one", "two", "three"] * rounds
 
 
 def test_fortran_runs(site, build, release):

@@ -92,6 +92,57 @@ static void cuda_habits(void) {
   CHECK(sum == 210);
 }
 
+/* The simulated driver logs each launch under its function's name. */
+#define LAUNCHER(name)                                                                             \
+  static void name(int queue, int *cell) {                                                         \
+    _Pragma("acc serial async(queue) present(cell[:1])") *cell = 1;                                \
+  }
+LAUNCHER(one)
+LAUNCHER(two)
+LAUNCHER(three)
+
+static void free_queues(void) {
+  int cell = 0;
+#pragma acc data copy(cell)
+  for (int round = 0; round < 20; round++) {
+    one(round % 3, &cell);
+    two((round + 1) % 3, &cell);
+    three((round + 2) % 3, &cell);
+#pragma acc wait
+  }
+}
+
+static void behind_a_first_launch(void) {
+  int cell = 0;
+#pragma acc data copy(cell)
+  {
+    one(1, &cell);
+    two(1, &cell);
+    three(2, &cell);
+  }
+}
+
+static void meet_on(int queue, int me, int *flags, int *met) {
+#pragma acc serial async(queue) present(flags[ : 2], met[ : 2])
+  MEET(met[me], flags, me);
+}
+
+/* The last region must overtake what is queued behind the first, which is waiting for it. */
+static void overtaking(void) {
+  for (int round = 0; round < 2; round++) {
+    int flags[2] = {0}, met[2] = {0}, cell = 0;
+#pragma acc data copyin(flags) copy(met, cell)
+    {
+      meet_on(1, 0, flags, met);
+      one(1, &cell);
+#pragma acc wait(1) async(2)
+      two(2, &cell);
+      meet_on(3, 1, flags, met);
+    }
+    CHECK(met[0] && met[1] && cell);
+  }
+}
+
 static void queue_fault(void) {
   /* GCC 12 miscompiles the code after a region that always aborts. */
   volatile int certain = 1;
@@ -110,6 +161,9 @@ int main(int argc, char **argv) {
   CASE(queues_meet);
   CASE(queue_order);
   CASE(cuda_habits);
+  CASE(free_queues);
+  CASE(behind_a_first_launch);
+  CASE(overtaking);
   CASE(queue_fault);
   return 2;
 }
