@@ -5,6 +5,8 @@
 #include "plugin.h"
 #include "spin.h"
 
+#define MAILBOX "__gomp_rev_offload_var"
+
 enum {
   /* A region that has been silent for this long is checked on between naps. */
   ATTENTIVE_NS = 20000000,
@@ -20,6 +22,9 @@ struct mailbox {
 bool reverse_set_up(struct image *image, uint64_t **table) {
   const struct gcc_image *source = image->source;
   bool any = false;
+  *table = NULL;
+  /* It is not linked in if only host code has `device(ancestor : 1)`. */
+  if (!units_mention(source, MAILBOX)) return true;
   if (!read_function_table(image, "$offload_func_table", source->function_count, table))
     return false;
   for (size_t i = 0; i < source->function_count; i++) {
@@ -28,9 +33,7 @@ bool reverse_set_up(struct image *image, uint64_t **table) {
       return report_null_function(image, source->functions[i].name);
     any |= present;
   }
-  if (any)
-    return share_with_image(image, "__gomp_rev_offload_var", sizeof(struct mailbox),
-                            &image->mailbox);
+  if (any) return share_with_image(image, MAILBOX, sizeof(struct mailbox), &image->mailbox);
   free(*table);
   *table = NULL;
   return true;

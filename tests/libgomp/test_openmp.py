@@ -144,6 +144,10 @@ def test_reverse_offload_and_indirect_functions(site, build, case):
     site.check(build("reverse.c", 14, REVERSE), case)
 
 
+def test_a_reverse_offload_that_only_the_host_reaches_needs_no_mailbox(site, build):
+    site.check(build("reverse_from_host.c", 14, REVERSE))
+
+
 def test_a_jit_that_drops_addresses_from_units_with_no_code_is_worked_around(start_site, build):
     site = start_site(refused=["addresses-without-code"])
     program = build("reverse.c", 14, REVERSE)
