@@ -1,5 +1,8 @@
 """The part in the user's program."""
 
+# Older releases of Dask can't evaluate `Future[...]`.
+from __future__ import annotations
+
 import hashlib
 import os
 import uuid
@@ -45,7 +48,7 @@ def connect(
     socket: StrPath | None = None,
     embedded: bool = False,
     isolation: Isolation = "shared",
-) -> "Cluster":
+) -> Cluster:
     """Attaches each of the cluster's workers, now and later, to the daemon of its own node.
 
     A worker looks at `socket`, or else where its environment says. With `embedded`, one that finds
@@ -75,7 +78,7 @@ class Cluster:
         """By the Dask worker's address."""
         return decode(self._ask("offload_nodes"), type=dict[str, Node])
 
-    def load(self, image: Image | StrPath) -> "Module":
+    def load(self, image: Image | StrPath) -> Module:
         """A node gets the image when it first has to run one of its kernels."""
         return Module(self, image if isinstance(image, Image) else Image.from_files(image))
 
@@ -98,7 +101,7 @@ class Module:
         names = (kernel.name for variant in self._variants for kernel in variant.kernels)
         return tuple(dict.fromkeys(names))
 
-    def kernel(self, name: str) -> "Kernel":
+    def kernel(self, name: str) -> Kernel:
         if name not in self.kernels:
             raise unknown_kernel(name, self.kernels)
         return Kernel(self, name)

@@ -3,6 +3,9 @@
 A task may run more than once, so none of them writes to an array that it was given.
 """
 
+# Older releases of Dask can't evaluate `Future[...]`.
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
