@@ -100,6 +100,16 @@ def test_amd_lanes_take_turns_inside_the_loop_and_need_no_scratch_memory(toolcha
     assert any(labels[branch[1]] < choice < ticket < branch.start() for branch in branches)
 
 
+@pytest.mark.parametrize(
+    ("processor", "megahertz"),
+    [("gfx908", 25), ("gfx90a", 25), ("gfx9-generic", 25), ("gfx942", 100), ("gfx1100", 100)],
+)
+def test_the_clock_counts_nanoseconds_at_each_amd_processors_rate(processor, megahertz):
+    source = "OFFLOAD_KERNEL(k, unsigned *now) { *now = (unsigned)offload_clock_ns(); }"
+    text = "\n".join(assembly("clang-amdgcn", source, f"-mcpu={processor}"))
+    assert re.findall(r"(?m)^s_mul_i32 .*, (\d+)$", text) == [str(1000 // megahertz)]
+
+
 @pytest.mark.parametrize("toolchain", ["nvrtc", "clang-nvptx"])
 def test_talking_leaves_registers_for_a_full_team(toolchain, tmp_path):
     source = """OFFLOAD_KERNEL(k, char *data, int size) {

@@ -113,7 +113,7 @@ void run_smem(Wave *wave, u32 word) {
   unsigned opcode = field(word, 18, 8), target = field(word, 6, 7);
   if (opcode >= DCACHE_INV && opcode <= DCACHE_WB_VOL) return;
   if (opcode == MEMTIME) return set_scalar_pair(wave, target, now_ns());
-  if (opcode == MEMREALTIME) return set_scalar_pair(wave, target, now_ns() / 10); /* 100 MHz */
+  if (opcode == MEMREALTIME) return set_scalar_pair(wave, target, now_ns() / 40); /* 25 MHz */
   if (opcode > LOAD_16_WORDS || target + (1 << opcode) > SCALAR_REGISTERS) not_modelled(wave);
 
   bool immediate = field(word, 17, 1), extra_register = field(word, 14, 1);

@@ -72,12 +72,20 @@ OFFLOAD_INLINE_ void offload_barrier(void) {
 OFFLOAD_DYNAMIC_ __attribute__((aligned(16))) unsigned char offload_dynamic_shared_[];
 OFFLOAD_INLINE_ void *offload_dynamic_shared(void) { return (void *)offload_dynamic_shared_; }
 
-/* The constant-rate counter runs at 100 MHz. */
+/* The constant-rate counter runs at 25 MHz on gfx900 to gfx90c, and at 100 MHz from gfx940 on. */
+#if defined(__gfx900__) || defined(__gfx902__) || defined(__gfx904__) || defined(__gfx906__) ||    \
+    defined(__gfx908__) || defined(__gfx909__) || defined(__gfx90a__) || defined(__gfx90c__) ||    \
+    defined(__gfx9_generic__)
+#define OFFLOAD_TICK_NS_ 40
+#else
+#define OFFLOAD_TICK_NS_ 10
+#endif
+
 OFFLOAD_INLINE_ uint64_t offload_clock_ns(void) {
 #if __has_builtin(__builtin_readsteadycounter)
-  return __builtin_readsteadycounter() * 10;
+  return __builtin_readsteadycounter() * OFFLOAD_TICK_NS_;
 #else
-  return __builtin_amdgcn_s_memrealtime() * 10;
+  return __builtin_amdgcn_s_memrealtime() * OFFLOAD_TICK_NS_;
 #endif
 }
 
