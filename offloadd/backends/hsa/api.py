@@ -44,7 +44,6 @@ HSA_AMD_AGENT_INFO_PRODUCT_NAME = 0xA009
 HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU = 0xA00A
 HSA_AMD_AGENT_INFO_NUM_SIMDS_PER_CU = 0xA00B
 HSA_AMD_AGENT_INFO_UUID = 0xA011
-HSA_AMD_AGENT_INFO_MEMORY_AVAIL = 0xA015  # ROCr 5.2 has neither the name nor the answer.
 HSA_DEVICE_TYPE_CPU = 0
 HSA_DEVICE_TYPE_GPU = 1
 
@@ -88,6 +87,9 @@ HSA_AMD_MEMORY_FAULT_HOST_ONLY = 1 << 3
 HSA_AMD_MEMORY_FAULT_DRAMECC = 1 << 4
 HSA_AMD_MEMORY_FAULT_SRAMECC = 1 << 6
 HSA_AMD_MEMORY_FAULT_HANG = 1 << 31
+# ROCr 5.2 has no such event.
+HSA_AMD_GPU_HW_EXCEPTION_EVENT = 1
+HSA_AMD_HW_EXCEPTION_CAUSE_ECC = 1 << 1
 
 # A handle is a struct of one 64-bit field, which the 64-bit ABIs pass as they would the field.
 Handle = c_uint64
@@ -156,7 +158,13 @@ class hsa_amd_gpu_memory_fault_info_t(Structure):
     )
 
 
+class hsa_amd_gpu_hw_exception_info_t(Structure):
+    _fields_ = (("agent", Handle), ("reset_type", c_int), ("reset_cause", c_int))
+
+
 class hsa_amd_event_t(Structure):
+    """Other types of event have their own structure in the place of `memory_fault`."""
+
     _fields_ = (("event_type", c_int), ("memory_fault", hsa_amd_gpu_memory_fault_info_t))
 
 

@@ -39,14 +39,11 @@ class Context:
         self._faults.check()
         return Module(self._hsa, self._gpu, variant, code)
 
-    def free_memory(self) -> int:
-        return self._memory.available()
-
     def allocate(self, size: int) -> int:
         return self._memory.allocate(size)
 
     def free(self, address: int, size: int) -> None:
-        self._memory.free(address, size)
+        self._memory.free(address)
 
     def create_resident(self, address: int, size: int) -> tuple[int, int | None]:
         return self._memory.allocate(size), None
@@ -55,7 +52,7 @@ class Context:
         raise InvalidArgument("memory on an AMD GPU can't be shared with another process")
 
     def unmap_resident(self, address: int, size: int) -> None:
-        self._memory.free(address, size)
+        self._memory.free(address)
 
     def register(self, host: int, size: int) -> int:
         return self._memory.register(host, size)

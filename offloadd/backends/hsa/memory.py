@@ -1,7 +1,7 @@
 """Device memory, and host memory that the GPU can reach."""
 
 import bisect
-from ctypes import byref, c_uint64, c_void_p
+from ctypes import byref, c_void_p
 
 from offload_protocol.errors import InvalidArgument, OutOfMemory
 from offloadd.backends.hsa import api
@@ -18,29 +18,17 @@ class Memory:
         self._cpu = cpu
         self._gpu = gpu
         self._agent = api.Handle(gpu.handle)
-        self._allocated = 0
         # (host address, size, the GPU's address for it), in order.
         self._registered: list[tuple[int, int, int]] = []
         self.zeros = self.allocate(ZEROS_SIZE)
         """Device memory that stays zero."""
         hsa.hsa_amd_memory_fill(self.zeros, 0, ZEROS_SIZE // 4)
 
-    def available(self) -> int:
-        hsa, attribute = self._hsa, api.HSA_AMD_AGENT_INFO_MEMORY_AVAIL
-        try:
-            return int(hsa.get(c_uint64, hsa.hsa_agent_get_info, self._gpu.handle, attribute))
-        except HsaError:
-            # An old runtime can't say what other processes hold.
-            return self._gpu.pool.size - self._allocated
-
     def allocate(self, size: int) -> int:
-        address = self._from_pool(self._gpu.pool, size)
-        self._allocated += size
-        return address
+        return self._from_pool(self._gpu.pool, size)
 
-    def free(self, address: int, size: int) -> None:
+    def free(self, address: int) -> None:
         self._hsa.hsa_amd_memory_pool_free(address)
-        self._allocated -= size
 
     def allocate_kernarg(self, size: int) -> int:
         address = self._from_pool(self._cpu.kernarg_pool, size)

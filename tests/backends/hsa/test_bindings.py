@@ -9,7 +9,11 @@ import pytest
 
 from offloadd.backends.hsa import api
 
-NEWER_THAN_ROCR_5_2 = {"HSA_AMD_AGENT_INFO_MEMORY_AVAIL"}
+NEWER_THAN_ROCR_5_2 = {
+    "HSA_AMD_GPU_HW_EXCEPTION_EVENT",
+    "HSA_AMD_HW_EXCEPTION_CAUSE_ECC",
+    "hsa_amd_gpu_hw_exception_info_t",
+}
 PREFIXES_OF_LONGER_STRUCTS = {"amd_queue_t"}
 
 PRELUDE = r"""
@@ -63,7 +67,9 @@ def signature(result, parameters):
 def declarations():
     """C++ expressions, and what the bindings say that each one is."""
     for name, value in vars(api).items():
-        if name.startswith("HSA_") and name not in NEWER_THAN_ROCR_5_2:
+        if name in NEWER_THAN_ROCR_5_2:
+            continue
+        if name.startswith("HSA_"):
             yield f"(unsigned){name}", value
         if name.endswith("_t") and issubclass(value, ctypes.Structure):
             if name not in PREFIXES_OF_LONGER_STRUCTS:
