@@ -55,10 +55,6 @@ class CudaContext:
     def load(self, variant: Variant, code: bytes) -> CudaModule:
         return CudaModule(self._driver, self._device, variant, code)
 
-    def free_memory(self) -> int:
-        free, _ = self._driver.call("measure free memory", "cuMemGetInfo")
-        return int(free)
-
     def allocate(self, size: int) -> int:
         return int(self._driver.call(f"allocate {size} bytes", "cuMemAlloc", size))
 

@@ -1,5 +1,6 @@
 """Describes the driver's devices."""
 
+import ctypes
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from offload_protocol.devices import DeviceInfo
 from offloadd.backends.base import Dim3, Unavailable
 from offloadd.backends.cuda.driver import Driver, release
-from offloadd.backends.cuda.status import explain_init_failure
+from offloadd.backends.cuda.status import explain_init_failure, failure
 
 _NO_DEVICE = 100
 
@@ -82,7 +83,11 @@ def _handles(driver: Driver) -> list[int]:
 
 def _uuid(driver: Driver, handle: int) -> str:
     """As nvidia-smi prints it."""
-    digits = driver.call("identify a device", "cuDeviceGetUuid", handle).bytes.hex()
+    # Direct, since cuda-python 12 binds the first form, which gives a MIG instance its GPU's UUID.
+    uuid = ctypes.create_string_buffer(16)
+    if status := driver.direct("cuDeviceGetUuid")(uuid, handle):
+        raise failure(status, "identify a device")
+    digits = uuid.raw.hex()
     return f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 

@@ -41,7 +41,6 @@ REQUIRED = (
     "cuModuleGetGlobal",
     "cuFuncGetAttribute",
     "cuFuncSetAttribute",
-    "cuMemGetInfo",
     "cuMemAlloc",
     "cuMemFree",
     "cuMemHostRegister",

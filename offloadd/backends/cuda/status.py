@@ -37,6 +37,7 @@ _STICKY = {
     718: "jump to an invalid address",
     719: "the kernel aborted: a trap, or a bad access to shared or local memory",
     721: "the kernel ended with tensor memory still allocated",
+    810: "the MPS server ended this process's use of the device",
     911: "a device connected to this one reported an error",
 }
 
@@ -70,6 +71,7 @@ _INIT_FAILURES = {
     34: "libcuda.so.1 is the toolkit's stub; take its stubs directory off the library path",
     100: "the NVIDIA driver finds no device; check nvidia-smi and CUDA_VISIBLE_DEVICES",
     101: "CUDA_VISIBLE_DEVICES names a device that is not there; correct or unset it",
+    102: "this virtual GPU has no valid licence; check nvidia-smi -q",
     802: "the GPUs are not ready; on an NVSwitch machine, start nvidia-fabricmanager",
     803: "libcuda.so.1 and the kernel module differ in version; reboot, or reload the module",
     804: "this GPU can't use the forward-compatibility libcuda.so.1; remove cuda-compat",

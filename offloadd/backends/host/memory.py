@@ -27,10 +27,6 @@ def reserve_resident_range() -> bool:
     return bool(address == RESIDENT_BASE)
 
 
-def available() -> int:
-    return machine.memory()[1]
-
-
 def allocate(size: int) -> int:
     """Memory between two guards, so that a kernel that runs off it can't reach the worker's own."""
     _require(size)
@@ -93,7 +89,8 @@ def _is_resident(address: int, size: int) -> bool:
 
 def _require(size: int) -> None:
     """Linux grants more than it has, and kills the process that then touches it."""
-    if size > (left := available()):
+    _, left = machine.memory()
+    if size > left:
         raise OutOfMemory(f"{size} bytes were asked of the host, which has {left} available")
 
 

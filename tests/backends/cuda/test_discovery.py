@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from offload_protocol.devices import DeviceInfo
-from offloadd.backends.base import Unavailable
+from offload_protocol.errors import OutOfMemory
+from offloadd.backends.base import GRANULE, Unavailable
 from offloadd.backends.cuda.devices import newest_ptx
 from offloadd.backends.cuda.status import explain_init_failure
 from tests import simcuda
@@ -30,8 +31,11 @@ def why_unavailable(rig: Rig, device: DeviceInfo | None = None) -> str:
     return str(refusal.value)
 
 
-def free_memory_of(rig: Rig, device: DeviceInfo) -> int:
-    return rig.backend.open_device(device).free_memory()
+def check_memory_of(rig: Rig, device: DeviceInfo) -> None:
+    context = rig.backend.open_device(device)
+    context.allocate(device.memory)
+    with pytest.raises(OutOfMemory):
+        context.allocate(GRANULE)
 
 
 def test_unlike_devices_are_told_apart(simulated: Simulated, tmp_path: Path) -> None:
@@ -45,6 +49,20 @@ def test_unlike_devices_are_told_apart(simulated: Simulated, tmp_path: Path) -> 
     assert first.attributes["driver_version"] == 12080
     assert first.attributes["registers_per_unit"] == 65536
     assert simcuda.events(tmp_path, "context") == []
+
+
+def discover_with_one_uuid_from_cuda_python(rig: Rig) -> list[DeviceInfo]:
+    from cuda.bindings import driver
+
+    driver.cuDeviceGetUuid = lambda _: (0, driver.CUuuid())
+    return discover(rig)
+
+
+def test_mig_instances_do_not_take_the_uuid_of_their_gpu(simulated: Simulated) -> None:
+    instances = [simcuda.Device(serial=0x0A), simcuda.Device(serial=0x0B)]
+    found = simulated(devices=instances).run(discover_with_one_uuid_from_cuda_python)
+    prefix = "GPU-73696d75-6c61-7465-6420-6465766963"
+    assert [device.uuid for device in found] == [prefix + "0a", prefix + "0b"]
 
 
 def test_builds_of_one_cuda_version_get_different_names(simulated: Simulated) -> None:
@@ -63,7 +81,7 @@ def test_a_device_is_opened_by_identity_when_ordinals_shift(simulated: Simulated
     lost_info, kept_info = simulated(devices=["sm_90", kept]).run(discover)
     later = simulated(devices=[kept])
     assert "no longer present" in later.run(why_unavailable, lost_info)
-    assert later.run(free_memory_of, kept_info) == 64 << 20
+    later.run(check_memory_of, kept_info)
 
 
 @pytest.mark.parametrize(
