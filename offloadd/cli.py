@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from offloadd import config, listener, logs
+from offloadd import __version__, config, listener, logs
 from offloadd.settings import Settings
 
 # As in sysexits.h. The units name it, so that systemd doesn't restart over a mistake in the file.
@@ -34,9 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.root:
         parser.error("--root goes with --install")
     if args.version:
-        from importlib.metadata import version
-
-        print(f"offloadd {version('offloadd')}")
+        print(f"offloadd {__version__}")
         return 0
 
     embedded = args.parent_fd is not None

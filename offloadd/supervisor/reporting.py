@@ -2,15 +2,13 @@
 
 import os
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from time import monotonic, monotonic_ns
 
 import trio
 
 from offload_protocol import reports as r
 from offload_protocol.errors import OffloadError
-from offloadd import board, link
+from offloadd import __version__, board, link
 from offloadd.supervisor.fleet import STRIKES_TO_ISOLATE
 from offloadd.supervisor.process import Worker
 from offloadd.supervisor.state import Device, Machine, Session, Tally, User
@@ -36,7 +34,7 @@ def status(machine: Machine, viewer: Session | None, id: int = 0) -> r.Status:
         id=id,
         state=state,
         reason=reason,
-        version=_version(),
+        version=__version__,
         pid=os.getpid(),
         uptime=monotonic() - machine.started,
         operator=viewer is None or viewer.rights.operator,
@@ -103,14 +101,6 @@ async def jobs(machine: Machine, viewer: Session, id: int) -> r.Jobs:
                 nursery.start_soon(ask, worker)
     ordered = sorted(listed.values(), key=lambda job: (job.state == "queued", -job.age))
     return r.Jobs(id, tuple(ordered[:_MOST_JOBS]), omitted + len(ordered[_MOST_JOBS:]))
-
-
-@cache
-def _version() -> str:
-    try:
-        return metadata.version("offloadd")
-    except metadata.PackageNotFoundError:
-        return "unknown"
 
 
 def _state(machine: Machine) -> tuple[str, str]:
