@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from offloadd import quantities
+from offloadd import directories, quantities
 from offloadd.logs import LEVELS, printable
 from offloadd.settings import Access, Limits, People, Settings
 from offloadd.tomlfile import Key, TomlFile, Unreadable
@@ -68,10 +68,8 @@ class Source:
 
 
 def default_path() -> Path:
-    if os.geteuid() == 0:
-        return Path("/etc/offloadd/offloadd.toml")
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(home) / "offloadd" / "offloadd.toml"
+    base = Path("/etc") if os.geteuid() == 0 else directories.user_config()
+    return base / "offloadd" / "offloadd.toml"
 
 
 def _located(remarks: list[tuple[Key, str]], file: TomlFile, path: Path) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ import stat
 import sys
 from pathlib import Path
 
+from offloadd import directories
+
 _PACKAGE = Path(__file__).parent
 # What the shipped units run, so that they also work as they are where offloadd is on the PATH.
 _GENERIC_COMMAND = "/usr/bin/env offloadd"
@@ -26,8 +28,7 @@ def install(scope: str, *, root: Path | None = None) -> None:
             _check_system()
         settings, sources = Path("/etc"), shipped
     else:
-        settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-        sources = shipped / "user"
+        settings, sources = directories.user_config(), shipped / "user"
     if root is not None:
         settings = root / settings.relative_to(settings.anchor)
 

@@ -17,7 +17,7 @@ from offload_protocol.images import reader
 from offload_protocol.images.model import KernelInfo, Variant
 from offload_protocol.limits import MAX_IMAGE
 from offload_protocol.units import size_text
-from offloadd import link
+from offloadd import directories, link
 from offloadd.supervisor.fleet import Fleet
 from offloadd.supervisor.process import Worker, WorkerGone
 from offloadd.supervisor.state import (
@@ -198,7 +198,7 @@ class Images:
         async with compilation.lock:
             if compilation.descriptor is not None:
                 return compilation.descriptor
-            directory = _cache_root(settings.cache_directory) / str(user.uid)
+            directory = Path(settings.cache_directory or directories.cache(), str(user.uid))
             order = link.Compile(key, str(directory), settings.cache_size)
             code = memfd.empty("offloadd-code")
             try:
@@ -259,13 +259,6 @@ def _module_key(image: Image, index: int) -> object:
 
 def _detail(kernel: KernelInfo) -> tuple[bool, int]:
     return kernel.params is not None, sum(p.kind != "unknown" for p in kernel.params or ())
-
-
-def _cache_root(configured: str | None) -> Path:
-    if chosen := configured or os.environ.get("CACHE_DIRECTORY"):
-        return Path(chosen)
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "offloadd", "jit")
 
 
 def _read(
