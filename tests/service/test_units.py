@@ -77,6 +77,10 @@ def test_the_filter_leaves_the_calls_that_workers_and_drivers_make(tmp_path):
     assert "mount" not in allowed
 
 
+def test_no_core_is_piped_to_a_crash_reporter(tmp_path):
+    assert values(installed("system", tmp_path) / "offloadd.service", "LimitCORE") == ["1"]
+
+
 def test_the_installed_command_runs_without_the_path(tmp_path):
     service = installed("system", tmp_path) / "offloadd.service"
     [command] = values(service, "ExecStart")
