@@ -5,8 +5,6 @@ from typing import cast
 
 from offloadd.backends.base import Backend
 
-NAMES = ("cuda", "hsa", "host")
-
 
 def load(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{name}"))

@@ -66,10 +66,8 @@ class WorkerGone(WorkerLost):
 
 def _spawn(*args: str, **options: object) -> subprocess.Popen[bytes]:
     # From this thread, not trio's pool: the kernel kills a worker when its parent *thread* ends.
-    hidden = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
     return subprocess.Popen(  # type: ignore[call-overload,no-any-return]
-        [*_COMMAND, *args], stdin=subprocess.DEVNULL, env=environment, **options
+        [*_COMMAND, *args], stdin=subprocess.DEVNULL, **options
     )
 
 

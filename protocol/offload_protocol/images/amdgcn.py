@@ -56,8 +56,6 @@ class KernelMetadata(Struct, frozen=True, kw_only=True, rename=_dotted):
     max_flat_workgroup_size: _Count
     wavefront_size: _Count
     vgpr_count: _Count = 0
-    agpr_count: _Count = 0
-    sgpr_count: _Count = 0
     uses_dynamic_stack: bool = False
     reqd_workgroup_size: tuple[_Count, _Count, _Count] | None = None
 

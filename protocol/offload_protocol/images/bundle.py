@@ -8,7 +8,6 @@ from offload_protocol.errors import InvalidImage
 from offload_protocol.images.limits import MAX_VARIANTS, Budget, align_up, check_range, unpack_at
 
 MAGIC = b"\x89OFFLOAD"
-SUFFIX = ".offload"
 VERSION = (1, 0)
 
 _START = struct.Struct("<8sHH")
