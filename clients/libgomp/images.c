@@ -223,6 +223,9 @@ ENTRY int GOMP_OFFLOAD_load_image(int index, unsigned version, const struct gcc_
 
   bool ok = open_image(image) && fill_table(image, *table) &&
             set_optional_global(image, "__nvptx_clocktick", &seconds_per_tick, sizeof(double));
+  /* Code from GCC 12 has its device's number here, which later libgomps don't fill in. */
+  if (ok && libgomp.release >= 13)
+    ok = set_optional_global(image, "__gomp_device_num", &index, sizeof index);
   if (ok && units_print(source)) ok = output_set_up(image);
   if (ok && libgomp.release >= 14 && indirect_count)
     ok = map_indirect_functions(image, indirect_functions, indirect_count);

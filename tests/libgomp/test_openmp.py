@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests import simcuda
-from tests.libgomp.toolchain import REVERSE
+from tests.libgomp.toolchain import REVERSE, on_libgomp_14
 from tests.rig.daemon import PATIENCE, eventually
 
 
@@ -54,6 +54,10 @@ def test_a_region_repeated_with_the_same_arguments_copies_nothing(site, openmp):
 
 def test_each_device_has_its_own_number_and_globals(simulated, openmp):
     assert simulated.check(openmp, "devices") == "2 devices\n"
+
+
+def test_a_program_from_gcc_12_learns_its_devices_number_on_a_newer_libgomp(simulated, build):
+    assert simulated.check(build("openmp.c", 12, *on_libgomp_14()), "devices") == "2 devices\n"
 
 
 def test_cuda_visible_devices_hides_devices(simulated, build):

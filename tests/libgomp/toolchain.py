@@ -47,10 +47,20 @@ def compiler(release: int, language: str = ".c") -> str:
         ):
             pytest.skip(f"needs {driver}-12 and gcc-12-offload-nvptx")
         return f"{driver}-12"
+    return str(_gcc14() / "wrappers" / driver)
+
+
+def on_libgomp_14() -> tuple[str, ...]:
+    """Flags that make a program from another GCC run on that one's libraries."""
+    [loader] = _gcc14().glob("usr/lib/*/ld-linux-*")
+    return (f"-Wl,--dynamic-linker={loader},--disable-new-dtags,-rpath,{loader.parent}",)
+
+
+def _gcc14() -> Path:
     root = Path(os.environ.get("OFFLOAD_TEST_GCC14") or Path.home() / ".cache/offloadd-tests/gcc14")
     if not (root / "complete").exists():
         pytest.skip("needs GCC 14; run .ci/gcc14")
-    return str(root / "wrappers" / driver)
+    return root
 
 
 def build(name: str, release: int, directory: Path, flags: Sequence[str] = ()) -> Program:
