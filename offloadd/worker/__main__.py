@@ -41,7 +41,9 @@ def main(mode: str, *args: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     # A core file would hold a user's data, and writing it would delay the worker's replacement.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Where cores are piped to a crash reporter, Linux ignores every limit but 1.
+    too_small = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
+    resource.setrlimit(resource.RLIMIT_CORE, (too_small, too_small))
     gc.freeze()
     if mode == "probe":
         probe(args[0])

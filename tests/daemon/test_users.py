@@ -1,5 +1,6 @@
 """Who may connect, what each may see and name, and what no two users share."""
 
+import resource
 import signal
 
 import numpy as np
@@ -188,3 +189,11 @@ def test_the_host_device_is_closed_to_other_users_by_default(start_daemon):
 def test_an_operator_can_open_the_host_device_to_a_user(start_daemon):
     daemon = start_daemon(HOST, config=f"[access]\nhost = {{ users = [{ADA}] }}")
     assert check_saxpy(daemon.load(connect_as(daemon, ADA))).device == "host"
+
+
+def test_a_worker_that_crashes_hands_no_core_to_a_crash_reporter(start_daemon):
+    daemon = start_daemon(HOST)
+    check_saxpy(daemon.load(daemon.connect()))
+    (worker,) = workers(daemon)
+    expected = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
+    assert resource.prlimit(worker, resource.RLIMIT_CORE) == (expected, expected)
