@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "spin.h"
+#include "spinner.h"
 
 /* A task's owner wakes one helper, and each helper wakes a few more. A task that is over in
  * microseconds then disturbs few cores. */
@@ -76,7 +76,7 @@ static void *run_helper(void *unused) {
   pthread_setname_np(pthread_self(), "offload-helper");
   struct spinner spinner = {0};
   for (;;) {
-    spin_until(&spinner, &pool.vacancies, false);
+    spinner_wait(&spinner, &pool.vacancies, false);
     pthread_mutex_lock(&pool.lock);
     if (!pool.tasks) {
       pool.looking--;
@@ -113,7 +113,7 @@ void offload_pool_share(void (*work)(void *), void *argument, unsigned helpers) 
   if (task.working > 0) {
     static __thread struct spinner spinner;
     pthread_mutex_unlock(&pool.lock);
-    spin_until(&spinner, &task.working, true);
+    spinner_wait(&spinner, &task.working, true);
     pthread_mutex_lock(&pool.lock);
     while (task.working > 0) pthread_cond_wait(&task.finished, &pool.lock);
   }

@@ -7,7 +7,7 @@
 
 #include "pool.h"
 #include "runtime.h"
-#include "spin.h"
+#include "spinner.h"
 
 enum {
   CACHE_LINE = 64,
@@ -98,7 +98,7 @@ static void run_operation(struct offload_stream *stream, struct operation *opera
 }
 
 static struct operation *take_all(struct offload_stream *stream, struct spinner *spinner) {
-  spin_until(spinner, &stream->pending, false);
+  spinner_wait(spinner, &stream->pending, false);
   pthread_mutex_lock(&stream->lock);
   while (!stream->head) pthread_cond_wait(&stream->wake, &stream->lock);
   struct operation *operations = stream->head;

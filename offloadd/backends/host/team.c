@@ -19,7 +19,7 @@
 #include <time.h>
 
 #include "fiber.h"
-#include "spin.h"
+#include "spinner.h"
 
 enum {
   STACK_SIZE = 8 << 20,

@@ -1,6 +1,6 @@
 /* Brief busy waits, made before a thread goes to sleep. */
-#ifndef OFFLOAD_SPIN_H
-#define OFFLOAD_SPIN_H
+#ifndef OFFLOAD_HOST_SPINNER_H
+#define OFFLOAD_HOST_SPINNER_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -32,7 +32,7 @@ struct spinner {
 
 /* Returns when whether `word` is zero equals `zero`, or sooner. Only a hint: the caller checks
  * again under its lock. */
-static inline void spin_until(struct spinner *spinner, atomic_uint *word, bool zero) {
+static inline void spinner_wait(struct spinner *spinner, atomic_uint *word, bool zero) {
   if (spinner->skips_left > 0) {
     spinner->skips_left--;
     return;
