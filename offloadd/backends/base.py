@@ -80,7 +80,7 @@ class Bound(NamedTuple):
     """Work for one stream, which must be idle. The first three are addresses."""
 
     start: int
-    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, nothing was queued.
+    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, only uploads ran.
 
     Only `Stream.check` reports a failure that comes later.
     """

@@ -52,6 +52,7 @@ static struct {
   int (*write_value)(void *, void *, uint32_t, unsigned);
   int (*upload)(void *, void *, size_t, void *);
   int (*download)(void *, void *, size_t, void *);
+  int (*synchronize)(void *);
   int (*set_context)(void *);
   void *context;
 } driver;
@@ -110,11 +111,12 @@ static void *serve(void *unused) {
 
 /* If the thread isn't wanted or can't be made, every launch is made at once. */
 EXPORT void launcher_start(void *launch, void *write_value, void *upload, void *download,
-                           void *set_context, void *context, int with_thread) {
+                           void *synchronize, void *set_context, void *context, int with_thread) {
   driver.launch = launch;
   driver.write_value = write_value;
   driver.upload = upload;
   driver.download = download;
+  driver.synchronize = synchronize;
   driver.set_context = set_context;
   driver.context = context;
   pthread_t thread;
@@ -142,14 +144,15 @@ EXPORT int launcher_start_bound(const struct bound *bound) {
   struct slot *slot = bound->slot;
   const struct copy *in = bound->uploads, *out = bound->downloads;
   int status = 0;
-  size_t calls = 0;
-  for (; !status && calls < bound->upload_count; calls++, in++)
+  for (; !status && in < bound->uploads + bound->upload_count; in++)
     status = driver.upload(in->target, in->source, in->size, slot->stream);
-  if (!status) {
+  if (!status)
     status = driver.launch(&bound->launch.config, bound->launch.function, NULL, bound->extra);
-    calls++;
+  if (status) {
+    /* The job will be tried on another stream, and these uploads must not land after it. */
+    if (bound->upload_count) driver.synchronize(slot->stream);
+    return status;
   }
-  if (status && calls == 1) return status;
   for (; !status && out < bound->downloads + bound->download_count; out++)
     status = driver.download(out->target, out->source, out->size, slot->stream);
   /* The marks that Python counts have the top bit clear, so the two kinds never meet. */

@@ -14,6 +14,7 @@ _CALLS = (
     "cuStreamWriteValue32",
     "cuMemcpyHtoDAsync",
     "cuMemcpyDtoHAsync",
+    "cuStreamSynchronize",
     "cuCtxSetCurrent",
 )
 

@@ -171,14 +171,16 @@ class CudaStream:
             raise failure(status, f"launch kernel {kernel.name!r}")
 
     def repeat(self, prepared: Prepared, params: bytes, may_defer: bool) -> None:
+        self._marks = value = (self._marks + 1) & 0x7FFF_FFFF
         if self._native is None:
             self.launch(prepared, params, 0)
-            self.mark()
+            # The kernel may be running by now, so this failure must not pass for a refused launch.
+            if status := self._mark_by_filling(value):
+                self._slot.status = status
             return
         if (params, prepared, 0) != self._packed:
             self._pack(prepared[3], params, 0)
             self._packed = params, prepared, 0
-        self._marks = value = (self._marks + 1) & 0x7FFF_FFFF
         if status := self._native.repeat(self._slot_argument, prepared[1], value, may_defer):
             raise failure(status, f"launch kernel {prepared[3].name!r}")
 
@@ -204,9 +206,12 @@ class CudaStream:
             # With flags 0 the write follows a fence, so all earlier results are visible with it.
             status = self._write_value(self._handle, self._flag_on_device, value, 0)
         else:
-            status = self._set_words(self._flag_on_device, value, _argument(1), self._handle)
+            status = self._mark_by_filling(value)
         if status:
             raise failure(status, "mark a stream")
+
+    def _mark_by_filling(self, value: int) -> int:
+        return self._set_words(self._flag_on_device, value, _argument(1), self._handle)
 
     def check(self) -> None:
         status = self._query(self._handle)

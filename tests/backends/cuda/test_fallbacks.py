@@ -1,15 +1,18 @@
 """Each optional driver call has a way round it. The contract suite runs with all of them absent."""
 
+import ctypes
 import os
+import struct
 from collections.abc import Callable
 
 import pytest
 
+from offload_protocol.errors import DeviceFault
 from offloadd.backends.base import GRANULE, RESIDENT_BASE
 from offloadd.backends.cuda.driver import OPTIONAL
 from tests.backends.contract.cases import each_target, in_child
 from tests.backends.contract.child import Child
-from tests.backends.contract.rig import Rig
+from tests.backends.contract.rig import ONE, Rig, finish
 
 Simulated = Callable[..., Child]
 
@@ -37,6 +40,37 @@ def test_one_missing_call_turns_off_its_whole_feature_and_no_other(
 def test_calls_that_exist_and_refuse_fall_back_too(simulated: Simulated) -> None:
     child = simulated(refused=["cuStreamWriteValue32", "address-hint"])
     assert not child.run(run_on_resident_memory)
+
+
+def meet_a_fault_at_the_mark(rig: Rig) -> None:
+    stream, out = rig.stream, rig.pinned()
+    prepared = rig.module.kernel("store").prepare(ONE, ONE, 0)
+    stream._set_words = lambda *_: 700  # As when the kernel faults before its mark is queued.
+    stream.repeat(prepared, struct.pack("P", out.device), False)
+    with pytest.raises(DeviceFault, match="700"):
+        stream.check()
+
+
+def test_a_repeat_whose_mark_fails_does_not_pass_for_one_that_never_started(
+    simulated: Simulated,
+) -> None:
+    simulated(refused=["cuStreamWriteValue32"]).run(meet_a_fault_at_the_mark)
+
+
+def refuse_a_bound_launch(rig: Rig) -> None:
+    stream, source, target = rig.stream, rig.pinned(1 << 20), rig.pinned(1 << 20)
+    source.bytes[:] = 1
+    too_wide = rig.module.kernel("store").prepare(ONE, (2048, 1, 1), 0)
+    upload = target.device, source.host, 1 << 20
+    bound = stream.bind(too_wide, struct.pack("P", target.device), [upload], [])
+    assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bound.start)(bound.launch)
+    assert target.bytes[-1], "the upload could land after the job had been run another way"
+    finish(stream)
+    stream.check()
+
+
+def test_a_bound_launch_that_is_refused_after_its_uploads_is_no_fault(simulated: Simulated) -> None:
+    simulated().run(refuse_a_bound_launch)
 
 
 def compare_geometries(rig: Rig) -> None:
