@@ -31,7 +31,7 @@ class Repeats:
         submit: tuple[bytes, int, int, int],
         done: tuple[bytes, int, int],
         value_runs: bytes,
-        copies: tuple[bytes, bytes],
+        copies: tuple[bytes, bytes, bool],
         launch: tuple[int, int, int],
         /,
     ) -> bool:
@@ -39,8 +39,9 @@ class Repeats:
 
         `submit` has the offsets of its one-byte id and of its values, and their size. `done` has
         those of its id and its run time, eight bytes each. `value_runs` is `Plan.value_runs` as
-        32-bit numbers. `copies` are for the host to make before and after, as 64-bit numbers.
-        `launch` is the addresses of a `Bound`, which `owner` keeps alive.
+        32-bit numbers. `copies` are for the host to make before and after, as 64-bit numbers, and
+        whether the latter overwrite inputs. `launch` is the addresses of a `Bound`, which `owner`
+        keeps alive.
         """
     def clear(self) -> None: ...
 

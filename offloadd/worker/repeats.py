@@ -105,7 +105,7 @@ def teach(job: Job, lane: Lane) -> bool:
         _submit_with_holes(submit, any_values=not job.near),
         _done_with_holes(m.Done(_WIDE, plan.ran, 0, _WIDE)),
         _packed("I", [] if job.near else plan.value_runs),
-        (_packed("Q", by_host[0]), _packed("Q", by_host[1])),
+        (_packed("Q", by_host[0]), _packed("Q", by_host[1]), plan.overwrites_input),
         (bound.start, bound.launch, bound.params),
     )
     if not added:  # Those that are still in use will soon be back.

@@ -46,6 +46,7 @@ class Rings:
     def remove(self, session: Session) -> None:
         """Stops reading. The ring takes replies for as long as a job refers to its port."""
         session.repeats.clear()  # They refer to the session, unseen by the garbage collector.
+        session.rushed = None  # An idle worker never collects, and this cycle holds the ring.
         if session in self._open:
             port, token = self._open.pop(session)
             self._watch.discard(token)

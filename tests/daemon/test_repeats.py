@@ -1,12 +1,23 @@
 """A repeated job takes shorter ways through the worker. They must give the same results."""
 
+import signal
+
 import numpy as np
+import psutil
 import pytest
 
 import offload
+from offloadd.worker.repeats import TEACH_AFTER
 from offloadd.worker.shortcut import Shortcut
+from tests.daemon.support import fails, on_gpus, simulated, workers
 from tests.rig.daemon import eventually
 from tests.rig.jobs import ONE, Gate, wait_until_running
+
+
+def practise(kernel, *args, **options):
+    """From then on, native code runs such a job whenever it has its worker to itself."""
+    for _ in range(2 * TEACH_AFTER):
+        kernel.submit(*args, **ONE | options).result()
 
 
 def test_many_connections_repeating_a_launch_each_get_every_run(daemon):
@@ -93,6 +104,91 @@ def test_a_repeat_that_runs_long_can_still_be_stopped(start_daemon, target, endi
     with pytest.raises(offload.JobTimeout if ending == "timeout" else offload.JobCancelled):
         job.result()
     spin.submit(0.0, **options).result()
+
+
+@on_gpus
+def test_a_repeat_that_faults_is_blamed_and_its_buffer_is_damaged(start_daemon, target):
+    daemon = start_daemon(target)
+    client = daemon.connect()
+    copy, out = daemon.load(client).kernel("copy_bytes"), client.zeros(8, np.uint8)
+    practise(copy, 0, None, out)
+    fails(copy.submit(8, None, out, **ONE), offload.DeviceFault, "copy_bytes")
+    with pytest.raises(offload.BufferDamaged):
+        out.read()
+
+
+@on_gpus
+def test_a_repeat_is_refused_a_buffer_that_a_cancelled_job_has_damaged(daemon):
+    client = daemon.connect()
+    plain, count = daemon.load(client), client.zeros(1, np.int32)
+    gate, step = Gate(client, plain), plain.kernel("step")
+    practise(step, 1, count, 1)
+    job = gate.start(count)
+    job.cancel()
+    gate.open()
+    fails(job, offload.JobCancelled)
+    fails(step.submit(1, count, 1, **ONE), offload.BufferDamaged)
+
+
+@on_gpus
+def test_a_repeat_that_is_handed_back_holds_back_the_next_job_on_its_buffer(daemon):
+    client = daemon.connect()
+    step, state = daemon.load(client).kernel("step"), client.zeros(4_000_000, np.uint32)
+    practise(step, 0, state, 0)
+    first, second = step.submit(4_000_000, state, 1, **ONE), step.submit(1, state, 2, **ONE)
+    second.result()
+    assert first.done()
+    assert state.read()[:2].tolist() == [33, 1]
+
+
+@on_gpus
+def test_repeats_are_traced(daemon):
+    client = daemon.connect()
+    nothing = daemon.load(client).kernel("nothing")
+    practise(nothing)
+    with client.trace() as spans:
+        practise(nothing)
+    assert sum(span.phase == "kernel" for span in spans) == 2 * TEACH_AFTER
+
+
+@simulated
+def test_repeats_leave_a_drained_device_and_their_buffer_goes_with_them(start_daemon, target):
+    daemon = start_daemon(target, devices=["sm_90", "sm_90"])
+    client = daemon.connect()
+    step, state = daemon.load(client).kernel("step"), client.zeros(1, np.uint32)
+    practise(step, 1, state, 0)
+    drained = step.submit(1, state, 1, **ONE).result().device
+    daemon.connect().drain(drained)
+    eventually(lambda: step.submit(0, state, 0, **ONE).result().device != drained)
+    practise(step, 0, state, 0)
+    step.submit(1, state, 2, **ONE).result()
+    assert state.read()[0] == 33
+
+
+@simulated
+def test_a_reloaded_limit_on_run_time_holds_for_repeats(start_daemon, target):
+    daemon = start_daemon(target)
+    spin = daemon.load(daemon.connect()).kernel("spin")
+    practise(spin, 0.0)
+    daemon.configure('log_level = "info"\n[limits]\nrun_time = 0.2')
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "reloaded" in daemon.log)
+    fails(spin.submit(30.0, **ONE), offload.JobTimeout, "0.2 s")
+
+
+@simulated
+def test_a_worker_lets_go_of_the_rings_of_connections_that_repeated(start_daemon, target):
+    daemon = start_daemon(target)
+    practise(daemon.load(daemon.connect()).kernel("nothing"))
+    (worker,) = map(psutil.Process, workers(daemon))
+    before = worker.num_fds()
+    clients = [daemon.connect() for _ in range(12)]
+    for client in clients:
+        practise(daemon.load(client).kernel("nothing"))
+    for client in clients:
+        client.close()
+    # A ring takes two descriptors, and each of the two lanes in use remembers its last job.
+    eventually(lambda: worker.num_fds() <= before + 4, "the release of their rings")
 
 
 def test_the_shortcut_is_only_for_quick_repeats_and_a_slow_try_puts_it_off():

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import random
 from time import monotonic_ns
 from types import SimpleNamespace
 
@@ -26,8 +27,8 @@ NEVER = 1 << 62
 RESERVE = 4096
 
 
-def ring_ends():
-    memory = mmap.mmap(-1, _native.RING_SIZE)
+def ring_ends(memory=None):
+    memory = memory or mmap.mmap(-1, _native.RING_SIZE)
     return _native.Ring(memory, -1, client=True), _native.Ring(memory, -1, client=False)
 
 
@@ -88,7 +89,8 @@ class Worker:
         self.board = board.Board(descriptor)
         os.close(descriptor)
         self.board.words[board.ALLOWANCE] = 1
-        self.client, self.ring = ring_ends()
+        self.memory = mmap.mmap(-1, _native.RING_SIZE)
+        self.client, self.ring = ring_ends(self.memory)
         self.device, self.watch = Device(self.board), Watch()
         self.session = Session(7, 16, None)
         self.watch.ring(print, self.ring, self.session.repeats)
@@ -104,16 +106,18 @@ class Worker:
         )
         self.teach(submit(5))
 
-    def teach(self, known, near=None, uploads=(), downloads=()):
+    def teach(self, known, near=None, **differences):
         plan = SimpleNamespace(
             prepared=None,
             parameters=lambda values, base: b"........",
-            uploads=uploads,
-            downloads=downloads,
+            uploads=[],
+            downloads=[],
             has_effects=True,
+            overwrites_input=False,
             ran=RAN,
             value_runs=[(0, 0, 1), (4, 1, 2)] if known.values else [],
         )
+        vars(plan).update(differences)
         job = Job(self.session, None, known, b"", 0, plan, near=bool(near))
         assert repeats.teach(job, SimpleNamespace(stream=self.device, scratch=0, near=near))
 
@@ -219,12 +223,50 @@ def test_a_repeat_on_the_shortcut_has_its_maps_copied_and_needs_the_very_same_va
     near, stage = bytearray(4), bytearray(b"in..")
     at = _native.address(stage)
     pinned = Pinned(memoryview(near), _native.address(near), 0)
-    worker.teach(submit(1, stream=4), pinned, [Move(1, 1, at, 0, 2)], [Move(2, 1, at + 3, 0, 1)])
+    moves = {"uploads": [Move(1, 1, at, 0, 2)], "downloads": [Move(2, 1, at + 3, 0, 1)]}
+    worker.teach(submit(1, stream=4), pinned, **moves)
     worker.client.push(encode(submit(2, stream=4)))
     assert worker.run() == (None, True, None)
     assert (near, stage) == (b"\0in\0", b"in.n")
     worker.client.push(encode(submit(3, b"abd", stream=4)))
     assert worker.run() == (print, False, None)
+
+
+@pytest.mark.parametrize("overwrites", [False, True])
+def test_copying_outputs_back_is_an_effect_only_if_they_replace_inputs(worker, overwrites):
+    # The job's output is its own record, as a supervisor would find it if the worker died then.
+    seen = mmap.mmap(-1, 4096)
+    worker.teach(
+        submit(1, stream=4),
+        Pinned(memoryview(b""), worker.board.record(3).address, 0),
+        downloads=[Move(0, 1, _native.address(seen), 0, 16)],
+        has_effects=False,
+        overwrites_input=overwrites,
+    )
+    worker.client.push(body := encode(submit(2, stream=4)))
+    assert worker.run() == (None, True, None)
+    expected = mmap.mmap(-1, 4096)
+    board.Record(expected, 0).begin(7, body, overwrites)
+    assert seen[:16] == expected[:16]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ring_that_is_scribbled_on_runs_nothing_that_was_not_checked(seed):
+    chance, started = random.Random(seed), 0
+    for _ in range(100):
+        worker = Worker()
+        for id in range(1, 4):
+            worker.client.push(encode(submit(id)))
+        # Among the ring's words, or in the messages.
+        at = chance.choice([64 * chance.randrange(8), 4096 + 4 * chance.randrange(60)])
+        junk = chance.choice([chance.randrange(300), chance.randrange(1 << 17), (1 << 32) - 1])
+        worker.memory[at : at + 4] = junk.to_bytes(4, "little")
+        worker.run()
+        for _, running in worker.device.launches:
+            taken = running.decoded()
+            assert encode(taken) == encode(submit(taken.id, taken.values))
+            started += 1
+    assert 0 < started < 300
 
 
 def test_a_full_table_starts_afresh(worker):

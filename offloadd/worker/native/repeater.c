@@ -80,10 +80,8 @@ static void put_big_endian(unsigned char *at, uint64_t value) {
 
 static void finish(RepeaterObject *self, struct job *job) {
   struct counters *counters = self->counters;
-  if (job->repeat->after.bytes) {
-    SET(self->record->state, EFFECTS); /* Outputs may take the place of inputs. */
-    copy_all(job->repeat->after);
-  }
+  if (job->repeat->overwrites_input) SET(self->record->state, EFFECTS);
+  copy_all(job->repeat->after);
   int64_t now = spin_now();
   put_big_endian(self->done + job->repeat->done_id_at, job->id);
   put_big_endian(self->done + job->repeat->run_ns_at, now - job->started_ns);

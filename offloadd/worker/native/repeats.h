@@ -31,7 +31,7 @@ struct repeat {
   void *launch;
   unsigned char *parameters;
   uint64_t session;
-  int has_effects;
+  int has_effects, overwrites_input;
 };
 
 typedef struct {
