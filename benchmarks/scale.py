@@ -76,7 +76,9 @@ def memory(bench: Bench) -> None:
                 label = f"{jobs * tenths // 10:,} jobs"
                 figures[label] = Figure(label, daemon.memory("VmRSS"), "B")
     _against_the_smallest(bench, "Supervisor by jobs", figures, _SAME_SIZE)
+    peak = daemon.memory("VmHWM")
 
+    daemon = bench.restart()  # Or growth below that peak would not show.
     figures = {}
     with bench.attempt(PYTHON_SOCKET):
         largest = bench.pick(500, 10) * bench.options.scale
@@ -85,7 +87,8 @@ def memory(bench: Bench) -> None:
             label = f"peak, {mebibytes:,} MiB"
             figures[label] = Figure(label, daemon.memory("VmHWM"), "B")
     _against_the_smallest(bench, "Supervisor by transfer", figures, _SAME_SIZE)
-    bench.bound("Supervisor memory", Figure("peak", daemon.memory("VmHWM"), "B"), _MOST_MEMORY)
+    peak = max(peak, daemon.memory("VmHWM"))
+    bench.bound("Supervisor memory", Figure("peak", peak, "B"), _MOST_MEMORY)
 
 
 def oversubscribed(bench: Bench) -> None:

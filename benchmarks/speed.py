@@ -37,6 +37,14 @@ def small(bench: Bench) -> None:
     _latency(bench, f"{_SMALL} B in and out", Work("small", _SMALL), ours)
 
 
+def varied(bench: Bench) -> None:
+    """As `small`, but with a value that no two jobs share."""
+    ours, peer = {C: 1.25, GCC: 1.25, PYTHON: 1.25}, bench.peer(STOCK)
+    work = Work("varied", _SMALL)
+    figures = bench.interleave([*ours, peer], work, rounds=10, count=bench.pick(500, 50))
+    bench.compare(f"{_SMALL} B and a new value", figures, ours, peer)
+
+
 def _latency(bench: Bench, title: str, work: Work, ours: Targets) -> None:
     peer = bench.peer(STOCK)
     figures = bench.interleave([*ours, peer, DRIVER], work, rounds=10, count=bench.pick(500, 50))
@@ -97,6 +105,21 @@ def first(bench: Bench) -> None:
     ours, peer = {C: 0.1, GCC: 0.1, GCC_SHARED: 0.1, PYTHON: 0.1}, bench.peer(STOCK)
     figures = bench.take_turns([*ours, peer], bench.pick(3, 1), turn)
     bench.compare("First region", figures, ours, peer)
+
+
+def program(bench: Bench) -> None:
+    """As `first`, but from before the process starts. That adds Python, or `offload exec`."""
+
+    def turn(name: str) -> list[float]:
+        command = bench.command(name)
+        bench.daemon.settle()
+        started = time.monotonic()
+        with crowd(command, 1, bench.options.patience) as [player]:
+            return [player.play(Work("first", _SMALL), 1).ended - started]
+
+    ours, peer = dict.fromkeys([C, GCC, PYTHON]), bench.peer(STOCK)
+    figures = bench.take_turns([*ours, peer], bench.pick(3, 1), turn)
+    bench.compare("Start to first result", figures, ours, peer)
 
 
 def processes(bench: Bench) -> None:

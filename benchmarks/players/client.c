@@ -94,6 +94,13 @@ static void prepare_small(long size) {
 static void run_small(long size) { finish(increment(data, size, WARP)); }
 static void check_data(long size, long runs) { expect_filled(data, size, runs); }
 
+static void run_varied(long size) {
+  offload_arg map = {.kind = OFFLOAD_TOFROM, .host = data, .size = size};
+  finish(submit("add", size / 4, next_step(), map));
+}
+
+static void check_varied(long size, long runs) { expect_stepped(data, size, runs); }
+
 static void run_first(long size) {
   prepare_small(size);
   run_small(size);
@@ -151,6 +158,7 @@ int main(void) {
       {"connections", open_connections, run_empty, NULL, NULL},
       {"burst", prepare_empty, run_burst, NULL, NULL},
       {"small", prepare_small, run_small, NULL, check_data},
+      {"varied", prepare_small, run_varied, NULL, check_varied},
       {"first", NULL, run_first, NULL, check_data},
       {"shared", prepare_shared, run_shared, NULL, check_data},
       {"duplex", prepare_duplex, NULL, run_duplex, NULL},

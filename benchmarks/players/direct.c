@@ -21,6 +21,13 @@ static void run_small(long size) {
   for (long i = 0; i < size / 4; i++) data[i] += 1;
 }
 
+static void run_varied(long size) {
+  unsigned step = (unsigned)next_step();
+  for (long i = 0; i < size / 4; i++) data[i] += step;
+}
+
+static void check_varied(long size, long runs) { expect_stepped(data, size, runs); }
+
 static void run_large(long size) {
 #pragma omp parallel for simd
   for (long i = 0; i < size / 4; i++) data[i] += 1;
@@ -51,6 +58,7 @@ int main(void) {
   return play((const struct work[]){
       {"empty", NULL, run_empty, NULL, NULL},
       {"small", prepare_data, run_small, NULL, check_data},
+      {"varied", prepare_data, run_varied, NULL, check_varied},
       {"first", prepare_data, run_small, NULL, check_data},
       {"shared", prepare_data, run_large, NULL, check_data},
       {"duplex", prepare_data, run_large, NULL, check_data},

@@ -7,6 +7,8 @@ OFFLOAD_KERNEL(increment, long n, unsigned *data) {
   for (long i = offload_global_id(); i < n; i += offload_global_size()) data[i] += 1;
 }
 
+OFFLOAD_KERNEL(add, long step, unsigned *data) { data[offload_global_id()] += (unsigned)step; }
+
 OFFLOAD_KERNEL(spin, long nanoseconds, unsigned *runs) {
   uint64_t start = offload_clock_ns();
   while (offload_clock_ns() - start < (uint64_t)nanoseconds) {

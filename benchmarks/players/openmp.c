@@ -38,6 +38,18 @@ static void run_small(long size) {
   for (long i = 0; i < n; i++) array[i] += 1;
 }
 
+static void run_varied(long size) {
+  unsigned *array = data, step = (unsigned)next_step();
+  long n = size / 4;
+#pragma omp target simd map(tofrom : array[ : n])
+  for (long i = 0; i < n; i++) array[i] += step;
+}
+
+static void check_varied(long size, long runs) {
+  expect_stepped(data, size, runs);
+  check_device(size, runs);
+}
+
 static void run_large(long size) {
   unsigned *array = data;
   long n = size / 4;
@@ -72,6 +84,7 @@ int main(void) {
   return play((const struct work[]){
       {"empty", NULL, run_empty, NULL, check_device},
       {"small", prepare_data, run_small, NULL, check_data},
+      {"varied", prepare_data, run_varied, NULL, check_varied},
       {"first", prepare_data, run_small, NULL, check_data},
       {"ordinary", prepare_data, run_large, NULL, check_data},
       {"spin", prepare_spin, run_spin, NULL, check_spin},

@@ -76,6 +76,17 @@ static inline void expect_filled(const unsigned *data, long size, long added) {
   if (wrong) fail("wrong result: %ld of %ld elements differ", wrong, size / 4);
 }
 
+/* What varied work adds, which is 1 more at each run. */
+static inline long next_step(void) {
+  static long step;
+  return ++step;
+}
+
+static inline void expect_stepped(const unsigned *data, long size, long runs) {
+  long last = next_step() - 1;
+  expect_filled(data, size, runs * (2 * last - runs + 1) / 2);
+}
+
 /* Ordinary memory, kept between requests so that no sample pays for its first touch. */
 static inline unsigned *ordinary_memory(long size) {
   static unsigned *data;

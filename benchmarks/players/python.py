@@ -122,6 +122,15 @@ def small(request: Request) -> None:
     _expect_filled(data, runs)
 
 
+def varied(request: Request) -> None:
+    kernel, data, steps = _kernel("add"), _filled(request.size, shared=False), itertools.count(1)
+    n = data.size
+    runs = request.repeat(
+        lambda: kernel.submit(next(steps), tofrom(data), teams=1, threads=n).result()
+    )
+    _expect_filled(data, runs * (runs + 1) // 2)
+
+
 def first(request: Request) -> None:
     data = _filled(request.size, shared=False)
 
@@ -211,7 +220,7 @@ def _cost_when_queued(depth: int) -> int:
         return (submitting + monotonic_ns() - start) // depth
 
 
-_WORKS = (empty, connections, small, first, ordinary, shared, duplex, spin, callback, queue)
+_WORKS = (empty, connections, small, varied, first, ordinary, shared, duplex, spin, callback, queue)
 
 
 def main() -> None:
