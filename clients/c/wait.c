@@ -154,6 +154,25 @@ static void handle_event(offload_client *client, struct request *job, struct pac
   job->credit = 0;
 }
 
+/* The daemon would close the connection over text that isn't UTF-8, so such bytes become '?'. */
+static void put_reason(struct fields answer, const char *reason) {
+  unsigned char text[1 << 12];
+  size_t size = strnlen(reason, sizeof text);
+  memcpy(text, reason, size);
+  for (size_t at = 0, length; at < size; at += length) {
+    unsigned char lead = text[at];
+    length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    /* These bounds on the second byte leave out surrogates, and forms too long or too large. */
+    unsigned char least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned char most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    bool valid = lead < 0x80 || (lead >= 0xc2 && lead <= 0xf4 && at + length <= size);
+    for (size_t i = 1; valid && i < length; i++, least = 0x80, most = 0xbf)
+      valid = text[at + i] >= least && text[at + i] <= most;
+    if (!valid) text[at] = '?', length = 1;
+  }
+  pack_text(put(answer, "error"), (const char *)text, size);
+}
+
 static void handle_call(offload_client *client, struct request *job, struct packed call,
                         struct packer *reply) {
   struct bytes data = get_bytes(call, "data");
@@ -172,7 +191,7 @@ static void handle_call(offload_client *client, struct request *job, struct pack
   put_text(answer, "op", "return");
   put_uint(answer, "job", job->id);
   pack_uint(put(answer, "call"), get_uint(call, "call"));
-  if (error) pack_text(put(answer, "error"), error, strnlen(error, 1 << 14));
+  if (error) put_reason(answer, error);
   else if (data.size) pack_bin(put(answer, "data"), aligned, data.size);
   free(aligned);
 }

@@ -150,20 +150,22 @@ static const char *add_one(void *context, const char *name, void *data, size_t s
   return NULL;
 }
 
-static void ask(long *value, const char *refusal) {
+static void ask(long *value, const char *refusal, const char *told) {
   int times = 3;
   *value = 10;
   offload_launch launch = {ON(talking, "ask"), ONE, ARGS(VALUE(times), {OFFLOAD_TOFROM, value, 8}),
                            .on_call = add_one, .context = (void *)refusal};
-  if (refusal) FAILS(offload_run(client, &launch, NULL), OFFLOAD_CALLBACK, refusal);
+  if (refusal) FAILS(offload_run(client, &launch, NULL), OFFLOAD_CALLBACK, told);
   else CHECK(!offload_run(client, &launch, NULL) && *value == 13);
 }
 
 static void calls(void) {
   float x[3], y[3];
   saxpy(x, y, 3);
-  ask(shared.host, NULL);
-  ask(shared.host, "not today");
+  ask(shared.host, "not today", "not today");
+  ask(shared.host, "\xe9t\xc3\xa9 \xed\xa0\x80 \xf0\x9f\x99\x82\xe2\x82",
+      "?t\xc3\xa9 ??? \xf0\x9f\x99\x82??");
+  ask(shared.host, NULL, NULL);
 }
 
 static void count_block(void *next, bool is_text, const void *data, size_t size) {
@@ -189,7 +191,7 @@ static void *keep_busy(void *number) {
     saxpy(mine, mine + 512, 100 + i);
     if (i % 10) continue;
     saxpy(ordinary, ordinary + 200000, 1 + 5000 * i);
-    ask((long *)mine, NULL);
+    ask((long *)mine, NULL, NULL);
     OK(offload_share(client, 100, &scratch));
     OK(offload_release(client, scratch.handle));
   }
