@@ -28,6 +28,10 @@ class Unavailable(Exception):
     """The back end has no usable device. The message says why, and what would fix it."""
 
 
+class Stranded(DeviceFault):
+    """A mark will never come, since the driver refused some work. Kernels may still be running."""
+
+
 class HardwareFault(DeviceFault):
     """The device itself failed, which no kernel can make it do."""
 

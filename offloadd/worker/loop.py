@@ -8,7 +8,7 @@ from offload_protocol import messages as m
 from offload_protocol.devices import DeviceInfo
 from offload_protocol.errors import DeviceFault, OffloadError
 from offloadd import backends, board, link
-from offloadd.backends.base import HardwareFault, Unavailable
+from offloadd.backends.base import HardwareFault, Stranded, Unavailable
 from offloadd.worker._watch import Watch
 from offloadd.worker.dispatch import Dispatcher, lanes_for
 from offloadd.worker.lanes import Shop
@@ -55,8 +55,8 @@ def serve(uplink: Uplink, status: board.Board, printed: Printed) -> None:
             for job in loop.jobs.running
             if job.verdict
         )
-        fault, hardware = isinstance(end, DeviceFault), isinstance(end, HardwareFault)
-        uplink.send(link.Dying(str(end), fault, verdicts, hardware))
+        fault = not isinstance(end, MustEnd | Stranded)
+        uplink.send(link.Dying(str(end), fault, verdicts, isinstance(end, HardwareFault)))
 
 
 class Loop:

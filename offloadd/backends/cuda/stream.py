@@ -8,7 +8,7 @@ from ctypes import c_size_t, c_void_p
 
 from offload_protocol.errors import DeviceFault, InvalidArgument
 from offload_protocol.images.model import KernelInfo
-from offloadd.backends.base import Bound, Copies, Dim3
+from offloadd.backends.base import Bound, Copies, Dim3, Stranded
 from offloadd.backends.cuda import launcher
 from offloadd.backends.cuda.driver import Driver
 from offloadd.backends.cuda.status import Status, failure
@@ -216,9 +216,12 @@ class CudaStream:
     def check(self) -> None:
         status = self._query(self._handle)
         if status and status != Status.NOT_READY:
-            raise failure(status, "query a stream")
-        if self._slot.status:
-            raise DeviceFault(str(failure(self._slot.status, "launch a kernel")))
+            error = failure(status, "query a stream")
+        elif self._slot.status:
+            error = failure(self._slot.status, "launch a kernel")
+        else:
+            return
+        raise error if isinstance(error, DeviceFault) else Stranded(str(error))
 
     def flush_output(self) -> None:
         # Synchronising any stream prints what the whole context has buffered, even while other

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pytest
 
 from offload_protocol.errors import DeviceFault
-from offloadd.backends.base import GRANULE, RESIDENT_BASE
+from offloadd.backends.base import GRANULE, RESIDENT_BASE, Stranded
 from offloadd.backends.cuda.driver import OPTIONAL
 from tests.backends.contract.cases import each_target, in_child
 from tests.backends.contract.child import Child
@@ -47,7 +47,11 @@ def meet_a_fault_at_the_mark(rig: Rig) -> None:
     prepared = rig.module.kernel("store").prepare(ONE, ONE, 0)
     stream._set_words = lambda *_: 700  # As when the kernel faults before its mark is queued.
     stream.repeat(prepared, struct.pack("P", out.device), False)
-    with pytest.raises(DeviceFault, match="700"):
+    with pytest.raises(DeviceFault, match="700") as fault:
+        stream.check()
+    assert not isinstance(fault.value, Stranded)
+    stream._query = lambda _: 999  # This one does not say that the kernels have stopped.
+    with pytest.raises(Stranded, match="999"):
         stream.check()
 
 
