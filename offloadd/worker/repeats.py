@@ -80,8 +80,10 @@ def _needs_no_attention(job: Job) -> bool:
         return False
     if plan.stage_end and not job.stage:
         return False
-    if plan.shortcut:  # Any other way, it must go on finding out whether the shortcut would pay.
-        return job.near and plan.shortcut.values is not None
+    if plan.shortcut and job.near:
+        return plan.shortcut.values is not None
+    if plan.shortcut and not plan.shortcut.varies:
+        return False  # It must go on finding out whether the shortcut would pay.
     return plan.has_kernel and plan.in_one_go and not plan.copies and plan.scratch <= SCRATCH
 
 

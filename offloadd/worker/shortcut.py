@@ -18,11 +18,15 @@ class Shortcut:
     def __init__(self) -> None:
         self.values: bytes | None = None
         """A job with these values may take it."""
+        self.varies = False
+        """The last two jobs that went the usual way had different values."""
+        self._last_values = b""
         self._usual_ns = 0
         self._saved_ns = 0
         """What taking it has gained. One slow run may be the scheduler's doing, and is absorbed."""
 
     def note_usual(self, values: bytes, run_ns: int) -> None:
+        self.varies, self._last_values = values != self._last_values, values
         self._usual_ns = run_ns
         if self._saved_ns < 0:  # A loss is paid off slowly, so failed tries cost a few percent.
             self._saved_ns += run_ns // 32

@@ -47,6 +47,14 @@ def test_small_maps_of_a_repeated_job_are_fresh_each_time(client, plain, shared,
         np.testing.assert_array_equal(y, np.arange(size) + 2 * run)
 
 
+def test_a_small_map_gets_each_value_whether_they_change_or_stay(client, plain):
+    state, step, expected = np.zeros(1, np.uint32), plain.kernel("step"), 0
+    for k in [*range(50), *[7] * 50, *range(50)]:
+        step.submit(1, offload.tofrom(state), k, **ONE).result()
+        expected = (expected * 31 + k) % 2**32
+        assert state[0] == expected
+
+
 def test_a_repeat_never_outlives_the_memory_that_it_names(daemon):
     client = daemon.connect()
     copy = daemon.load(client).kernel("copy_bytes")
