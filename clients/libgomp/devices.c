@@ -17,6 +17,8 @@ enum {
 };
 
 static offload_device *listed;
+/* libgomp opens a device under a lock that every thread takes before it uses that device. The lock
+ * is a bare futex, so ThreadSanitizer sees races unless libgomp has --disable-linux-futex. */
 static struct device **opened;
 static int count;
 static offload_client *spare_connection;
