@@ -1,6 +1,7 @@
 """`offload exec` checks what it can, and otherwise stays out of the program's way."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -35,6 +36,24 @@ def test_the_program_loads_no_driver_and_none_of_gccs_plugins(simulated, build):
         "gomp/libgomp-plugin-gcn.so.1",
         "gomp/libgomp-plugin-nvptx.so.1",
     ]
+
+
+def test_a_good_program_starts_without_the_slow_imports_of_a_close_look(simulated, build):
+    program = build("openmp.c", 12)
+    simulated.offer(program)
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = execute("--socket", simulated.daemon.path, program.path, "where", env=env)
+    assert done.stdout == "device\nok\n"
+    assert "offload.cli.glance" in done.stderr
+    assert "msgspec" not in done.stderr
+
+
+def test_a_program_for_a_newer_gpu_is_refused_before_it_starts(simulated, build, tmp_path):
+    program = build("openmp.c", 12)
+    newer = re.sub(rb"(\.target\s+sm_)\d\d", rb"\g<1>99", program.path.read_bytes())
+    done = execute("--socket", simulated.daemon.path, program.copy(tmp_path, newer).path, "where")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "sm_99" in done.stderr and "-march-map" in done.stderr
 
 
 def test_no_daemon_is_an_error_unless_the_host_is_allowed(build):

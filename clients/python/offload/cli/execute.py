@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import offload
+from offload.cli.glance import looks_runnable
 from offload_protocol.errors import InvalidImage, NoMatchingDevice, OffloadError
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def _check(program: Path, socket: str | None) -> None:
         data = program.read_bytes()
     except PermissionError:
         return
-    if not any(sign in data for sign in _SIGNS):
+    if not any(sign in data for sign in _SIGNS) or looks_runnable(data, socket):
         return
 
     from offload_protocol.images.executable import embedded
