@@ -9,15 +9,18 @@ from offloadd.backends.cuda.driver import load_driver
 
 __all__ = ["discover", "open_device"]
 
+# The first cuInit of a process settles how many hardware queues its context will have.
+_MOST_STREAMS = 31
+
 
 def discover() -> list[DeviceInfo]:
     try:
-        return list_devices(load_driver())
+        return list_devices(load_driver(streams=_MOST_STREAMS))
     except OffloadError as error:
         raise Unavailable(f"the NVIDIA driver can't describe its devices: {error}") from error
 
 
-def open_device(device: DeviceInfo, *, streams: int = 31) -> Context:
+def open_device(device: DeviceInfo, *, streams: int = _MOST_STREAMS) -> Context:
     try:
         driver = load_driver(streams=streams)
         return CudaContext(driver, find_device(driver, device))

@@ -149,7 +149,7 @@ class _BareFunction(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
     _restype_ = ctypes.c_int
 
 
-def load_driver(*, streams: int = 1) -> Driver:
+def load_driver(*, streams: int) -> Driver:
     connections = min(streams + 1, _MOST_CONNECTIONS)  # One more stays idle, to flush output.
     os.environ.update(_ENVIRONMENT, CUDA_DEVICE_MAX_CONNECTIONS=str(connections))
     try:
