@@ -90,7 +90,7 @@ def test_a_full_ring_holds_the_kernel_and_loses_or_reorders_nothing(lane):
         assert not lane.ended()
         records = lane.serve()
     by_thread = {thread: [] for thread in range(160)}
-    for kind, data, _, _ in records:
+    for kind, data in ((record.kind, record.data) for record in records):
         thread = int(data.split()[0]) if kind == "text" else struct.unpack_from("<i", data)[0]
         by_thread[thread].append(data)
     for thread, sent in by_thread.items():
@@ -113,6 +113,7 @@ def test_counters_that_wrap_lose_nothing(lane):
         struct.pack_into("<I", lane.memory, 128 * line, value)
     lane.channel._calls = lane.channel._answers = calls
     lane.channel._position = position
+    lane.channel.watch += 4 * (position % RING_UNITS)
     out = np.zeros(300, np.int64)
     lane.run("callers", np.int32(1), out, teams=6, threads=50, callback=square)
     assert np.array_equal(out, np.arange(300) ** 2)

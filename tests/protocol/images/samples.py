@@ -132,6 +132,8 @@ def shared_object(source: str = HOST, flags: str = "") -> bytes:
 
 
 def gcc_openmp(flags: str = "") -> bytes:
+    if not any(Path("/usr/lib/gcc").glob("*/12/accel/nvptx*")):
+        pytest.skip("needs gcc-12-offload-nvptx")
     # Without --no-verify, GCC asks ptxas about an architecture that CUDA 13 has dropped.
     offload = "-foffload=nvptx-none -foffload-options=nvptx-none=-Wa,--no-verify"
     return build(f"gcc-12 -fopenmp {offload} {flags} k.c -o out", ("k.c", OPENMP))
