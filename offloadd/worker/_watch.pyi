@@ -17,6 +17,8 @@ class Watch:
     def discard(self, token: Token, /) -> None: ...
     def wait(self, budget_ns: int, /) -> Token | None:
         """Spins for at most that long, and gives the token of an entry that has news."""
+    def wait_for_word(self, budget_ns: int, /) -> Token | None:
+        """As `wait`, but blind to the rings."""
     def sleep(self, descriptor: int, limit_ns: int, /) -> bool:
         """Sleeps with the rings armed, without limit if negative. True if `descriptor` woke it."""
 
@@ -27,6 +29,7 @@ class Repeats:
         self,
         owner: object,
         session: int,
+        lane: int,
         has_effects: bool,
         submit: tuple[bytes, int, int, int],
         done: tuple[bytes, int, int],
@@ -46,26 +49,16 @@ class Repeats:
     def clear(self) -> None: ...
 
 class Repeater:
-    """Uses the stream that has `flag`, and the board's `counters` and `record`, all addresses."""
-
-    def __init__(
-        self,
-        watch: Watch,
-        *,
-        on_done: Token,
-        flag: int,
-        counters: int,
-        record: int,
-        largest_submit: int,
-        largest_done: int,
-        reserve: int,
-    ) -> None: ...
+    def __init__(self, watch: Watch, *, counters: int, largest_message: int, reserve: int) -> None:
+        """`counters` is the board's address. A job starts only if its ring has `reserve` free."""
+    def add_lane(self, on_done: Token, flag: int, record: int, /) -> None:
+        """They are numbered from 0, and must all be free whenever `run` is called."""
     def run(
-        self, idle_ns: int, running_ns: int, until_ns: int, /
-    ) -> tuple[Token | None, bool, tuple[Any, bytes, int] | None]:
+        self, most_jobs: int, idle_ns: int, running_ns: int, until_ns: int, /
+    ) -> tuple[Token | None, bool, tuple[tuple[Any, bytes, int], ...]]:
         """As `Watch.wait` for `idle_ns`, but it runs the repeats that come, and waits again.
 
-        It also stops when a job has run for `running_ns`, or starts after `until_ns`. Gives the
-        token, whether any job started, and the owner, submit and start of one that is still
-        running. That one is on the board, and the watch will report its end as `on_done`.
+        It also stops when a job has run for `running_ns`, or is running after `until_ns`. Gives
+        the token, whether any job started, and the owner, submit and start of each that is still
+        running. Those are on the board, and the watch will report their lanes' `on_done`.
         """

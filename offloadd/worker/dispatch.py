@@ -17,7 +17,7 @@ from offloadd.worker.admission import check_limits, enter_ordering
 from offloadd.worker.lanes import Lane, Shop
 from offloadd.worker.ports import MAX_FINAL_REPLY, RESERVE, RingPort
 from offloadd.worker.quiet import Quiet
-from offloadd.worker.repeats import TEACH_AFTER, Repeating
+from offloadd.worker.repeats import Repeating
 from offloadd.worker.resolve import Resolver, stage_left
 from offloadd.worker.scratch import Scratch
 from offloadd.worker.service import Service
@@ -63,13 +63,13 @@ class Dispatcher:
             Lane(shop, slot, context.stream(), memory + slot * lanes.SCRATCH, self._ended)
             for slot in reversed(range(count))
         ]
-        self._repeating = Repeating(shop, made[0])
         # No job may start until that memory has been cleared.
         self._free: list[Lane] = []
         self.service.clear(memory, board.SLOTS * lanes.SCRATCH, lambda: self._open_lanes(made))
         self._most_streams = _for_ordinary_kernels(count)
         self._for_copies = max(count // 15, 1)
         self.set_streams(count)
+        self.repeating = Repeating(shop, made[: self._most_streams])
 
     def set_streams(self, streams: int) -> None:
         self._streams = max(1, min(streams, self._most_streams))
@@ -114,13 +114,14 @@ class Dispatcher:
         if not quiet.kernels:
             self._words[board.BUSY] -= now
         self._enter_launched(job, self._free.pop())
+        self._words[board.JOBS], self._words[board.RUNNING] = self._jobs, len(self.running)
         return True
 
     @property
     def may_repeat(self) -> bool:
         return (
             not self._jobs
-            and self._repeating.knows_any
+            and self.repeating.knows_any
             and self.gate_open
             and not self.quiet.paused
             and not self._shop.tracer.on
@@ -130,10 +131,11 @@ class Dispatcher:
         self, idle_ns: int, running_ns: int, until_ns: int
     ) -> tuple[Callable[[], object] | None, bool]:
         """Waits for news, and meanwhile runs repeats. Also says whether there were any."""
-        token, started, running = self._repeating.run(idle_ns, running_ns, until_ns)
-        if running:
-            self._free.remove(self._repeating.lane)
-            self._enter_launched(running, self._repeating.lane)
+        token, started, running = self.repeating.run(self._streams, idle_ns, running_ns, until_ns)
+        for job in running:
+            assert job.lane
+            self._free.remove(job.lane)
+            self._enter_launched(job, job.lane)
         return token, started
 
     def _enter_launched(self, job: Job, lane: Lane) -> None:
@@ -143,8 +145,7 @@ class Dispatcher:
         self.running[job] = lane
         session.running += 1
         self.quiet.kernels += 1
-        self._jobs = self._words[board.JOBS] = self._jobs + 1
-        self._words[board.RUNNING] = len(self.running)
+        self._jobs += 1
 
     def admit(self, job: Job) -> None:
         """Raises ProtocolError if the connection can't be trusted further."""
@@ -320,6 +321,7 @@ class Dispatcher:
         self._free.append(lane)
         self._words[board.RUNNING] = len(self.running)
         job.lane = None
+        del lane.job  # It would keep a closed connection's ring open.
         if plan.prints:
             shop.printing -= 1
         if plan.has_kernel:
@@ -334,8 +336,7 @@ class Dispatcher:
         if job.parent and not plan.reusable and job.parent.lane:
             job.parent.children -= 1
             job.parent.lane.poke()
-        if self._jobs == 1 and plan.lone_runs < TEACH_AFTER and job.verdict is None:
-            self._repeating.note(job)
+        self.repeating.note(job, now - job.started_ns)
         self._forget(job, job.verdict is None)
         if self._queued:
             self.fill()

@@ -14,6 +14,7 @@ from offloadd.worker.dispatch import Dispatcher, lanes_for
 from offloadd.worker.lanes import Shop
 from offloadd.worker.orders import Orders
 from offloadd.worker.printed import Printed
+from offloadd.worker.repeats import BRIEF_NS
 from offloadd.worker.rings import Rings
 from offloadd.worker.tracing import Tracer
 from offloadd.worker.uplink import Uplink
@@ -30,6 +31,8 @@ _NAPS_PER_WAIT = 100
 _TICK_NS = 2 * _MS
 # A repeat that outlasts a tick is handed back, so ticks then have little to find.
 _TICK_WHILE_REPEATING_NS = 20 * _MS
+# Changing over holds new jobs back for as long as one takes, a few percent of this many at worst.
+_STREAK_FOR_NATIVE = 256
 _IDLE_AFTER_NS = 100 * _MS
 _TRIM_AFTER_NS = 5000 * _MS
 
@@ -81,8 +84,11 @@ class Loop:
 
     def run(self) -> None:
         jobs, wait, running = self.jobs, self._watch.wait, self.jobs.running
+        repeating = jobs.repeating
         self._take_orders()
         while True:
+            if repeating.streak >= _STREAK_FOR_NATIVE and len(running) > 1:
+                self._let_jobs_end()
             if running:
                 handle = wait(self._spin_slice)
             elif jobs.may_repeat:
@@ -97,6 +103,16 @@ class Loop:
             # If it can be helped, not between a reply and the request that follows it.
             if now >= self._next_tick and (running or now >= self._next_tick + _TICK_NS):
                 self._tick(now)
+
+    def _let_jobs_end(self) -> None:
+        """Native code takes over only a worker with no jobs, which a busy one seldom is."""
+        jobs, deadline = self.jobs, monotonic_ns() + BRIEF_NS
+        while jobs.running and (patience := deadline - monotonic_ns()) > 0:
+            if not (handle := self._watch.wait_for_word(patience)):
+                break
+            handle()
+        if not jobs.may_repeat:
+            jobs.repeating.streak = 0
 
     def _wait_longer(self) -> Callable[[], object]:
         while True:

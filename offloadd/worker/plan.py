@@ -92,7 +92,7 @@ class Plan:
         self.proven = False
         """The driver has accepted its launch before."""
         self.lone_runs = 0
-        """How often it had the worker to itself, since its session last forgot its repeats."""
+        """How often it ran as its connection's only job, since repeats were last forgotten."""
         self.shortcut: Shortcut | None = None
         if self.has_kernel and not (self.uses_channel or self.prints or launch.buffers()):
             self.shortcut = Shortcut() if 0 < self.scratch <= shortcut.SIZE else None

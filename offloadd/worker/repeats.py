@@ -1,11 +1,12 @@
 """Hands a launch that has been checked and has run to native code, which runs its repeats.
 
 That code compares each message with the checked one, byte for byte but for its id and values. It
-serves only a worker with no other job, and gives back a running job as soon as anything else
+serves only a worker with no other job, and gives back its running jobs as soon as anything else
 happens. So time-outs, cancels, faults and queues are all dealt with in Python, as for any job.
 """
 
 from array import array
+from collections import Counter
 from collections.abc import Callable
 from itertools import chain
 
@@ -18,12 +19,15 @@ from offload_protocol.limits import MAX_SUBMIT
 from offloadd.worker._watch import Repeater
 from offloadd.worker.lanes import SCRATCH, Lane, Shop
 from offloadd.worker.plan import inward, outward
-from offloadd.worker.ports import MAX_FINAL_REPLY, RESERVE
+from offloadd.worker.ports import RESERVE
 from offloadd.worker.resolve import stage_left
-from offloadd.worker.state import Job
+from offloadd.worker.state import Job, Session
 
+BRIEF_NS = 500_000
+"""Beside a job that takes longer, the time that native code would save is too little to seek."""
+
+# Runs of one launch. Teaching it costs about what that many would have saved.
 TEACH_AFTER = 8
-"""Runs of one launch. Teaching it costs about what that many would have saved."""
 
 # Takes eight bytes in msgpack, as any id or run time can.
 _WIDE = 1 << 40
@@ -33,39 +37,54 @@ _decode_submit = msgspec.msgpack.Decoder(m.Submit).decode
 
 
 class Repeating:
-    def __init__(self, shop: Shop, lane: Lane) -> None:
-        """`lane` must be free whenever `run` is called."""
-        self.lane = lane
+    def __init__(self, shop: Shop, lanes: list[Lane]) -> None:
         self.knows_any = False
+        self.streak = 0
+        """How many jobs in a row were brief, and could have been left to native code."""
+        self._lanes = lanes
+        self._homes: dict[Session, int] = {}
         self._repeater = Repeater(
-            shop.watch,
-            on_done=lane.on_done,
-            flag=lane.stream.flag,
-            counters=shop.board.address,
-            record=lane.record.address,
-            largest_submit=MAX_SUBMIT,
-            largest_done=MAX_FINAL_REPLY,
-            reserve=RESERVE,
+            shop.watch, counters=shop.board.address, largest_message=MAX_SUBMIT, reserve=RESERVE
         )
+        for lane in lanes:
+            self._repeater.add_lane(lane.on_done, lane.stream.flag, lane.record.address)
 
-    def note(self, job: Job) -> None:
-        """For a job that had the worker to itself, and has succeeded."""
-        if _needs_no_attention(job) and _still_possible(job):
-            job.plan.lone_runs += 1
-            if job.plan.lone_runs == TEACH_AFTER:
-                self.knows_any |= teach(job, self.lane)
+    def note(self, job: Job, run_ns: int) -> None:
+        """For every job that ends in Python."""
+        plan, streak, self.streak = job.plan, self.streak, 0
+        if job.verdict or len(job.session.jobs) > 1:
+            return
+        if plan.lone_runs == TEACH_AFTER:
+            if run_ns < BRIEF_NS and self.knows_any:
+                self.streak = streak + 1
+        elif _needs_no_attention(job) and _still_possible(job):
+            plan.lone_runs += 1
+            if plan.lone_runs == TEACH_AFTER:
+                home = self._home(job.session)
+                self.knows_any |= teach(job, self._lanes[home], home)
 
     def run(
-        self, idle_ns: int, running_ns: int, until_ns: int
-    ) -> tuple[Callable[[], object] | None, bool, Job | None]:
-        """As `Repeater.run`, with the one that is still running made into a job."""
-        token, started, running = self._repeater.run(idle_ns, running_ns, until_ns)
-        if running is None:
-            return token, started, None
-        (first, _), body, started_ns = running
-        job = Job(first.session, first.port, _decode_submit(body), body, started_ns, first.plan)
-        job.stage, job.near = first.stage, first.near
-        return token, started, job
+        self, most_jobs: int, idle_ns: int, running_ns: int, until_ns: int
+    ) -> tuple[Callable[[], object] | None, bool, list[Job]]:
+        """As `Repeater.run`, with those that are still running made into jobs."""
+        token, started, running = self._repeater.run(most_jobs, idle_ns, running_ns, until_ns)
+        if token:
+            self.streak = 0
+        jobs = []
+        for (first, lane, _), body, started_ns in running:
+            submit = _decode_submit(body)
+            job = Job(first.session, first.port, submit, body, started_ns, first.plan, lane)
+            job.stage, job.near = first.stage, first.near
+            jobs.append(job)
+        return token, started, jobs
+
+    def _home(self, session: Session) -> int:
+        """The lane for its repeats: as far as can be, one that no other connection has."""
+        if session not in self._homes:
+            self._homes = {each: home for each, home in self._homes.items() if not each.closed}
+            tenants = Counter(self._homes.values())
+            self._homes[session] = min(range(len(self._lanes)), key=tenants.__getitem__)
+        return self._homes[session]
 
 
 def _still_possible(job: Job) -> bool:
@@ -87,7 +106,7 @@ def _needs_no_attention(job: Job) -> bool:
     return plan.has_kernel and plan.in_one_go and not plan.copies and plan.scratch <= SCRATCH
 
 
-def teach(job: Job, lane: Lane) -> bool:
+def teach(job: Job, lane: Lane, lane_number: int) -> bool:
     """False if the back end has no native way to start it."""
     plan, session, submit = job.plan, job.session, job.submit
     host_base, device_base = (lane.near.host, lane.near.device) if job.near else (lane.scratch,) * 2
@@ -100,8 +119,9 @@ def teach(job: Job, lane: Lane) -> bool:
     if bound is None:
         return False
     added = session.repeats.add(
-        (job, bound),
+        (job, lane, bound),
         session.id,
+        lane_number,
         plan.has_effects,
         # With other values, the shortcut might be far slower.
         _submit_with_holes(submit, any_values=not job.near),

@@ -15,7 +15,7 @@ from tests.rig.jobs import ONE, Gate, wait_until_running
 
 
 def practise(kernel, *args, **options):
-    """From then on, native code runs such a job whenever it has its worker to itself."""
+    """From then on, native code runs such a job whenever its worker has none but repeats."""
     for _ in range(2 * TEACH_AFTER):
         kernel.submit(*args, **ONE | options).result()
 
@@ -195,8 +195,7 @@ def test_a_worker_lets_go_of_the_rings_of_connections_that_repeated(start_daemon
         practise(daemon.load(client).kernel("nothing"))
     for client in clients:
         client.close()
-    # A ring takes two descriptors, and each of the two lanes in use remembers its last job.
-    eventually(lambda: worker.num_fds() <= before + 4, "the release of their rings")
+    eventually(lambda: worker.num_fds() <= before, "the release of their rings")
 
 
 def test_the_shortcut_is_only_for_quick_repeats_and_a_slow_try_puts_it_off():

@@ -1,5 +1,6 @@
 """The watch is fair, and the repeater runs only what was checked and gives back all the rest."""
 
+import copy
 import ctypes
 import mmap
 import os
@@ -95,15 +96,12 @@ class Worker:
         self.session = Session(7, 16, None)
         self.watch.ring(print, self.ring, self.session.repeats)
         self.repeater = Repeater(
-            self.watch,
-            on_done=repr,
-            flag=ctypes.addressof(self.device.flag),
-            counters=self.board.address,
-            record=self.board.record(3).address,
-            largest_submit=1024,
-            largest_done=1024,
-            reserve=RESERVE,
+            self.watch, counters=self.board.address, largest_message=1024, reserve=RESERVE
         )
+        self.repeater.add_lane(
+            repr, ctypes.addressof(self.device.flag), self.board.record(3).address
+        )
+        self.lane = 0
         self.teach(submit(5))
 
     def teach(self, known, near=None, **differences):
@@ -119,10 +117,25 @@ class Worker:
         )
         vars(plan).update(differences)
         job = Job(self.session, None, known, b"", 0, plan, near=bool(near))
-        assert repeats.teach(job, SimpleNamespace(stream=self.device, scratch=0, near=near))
+        assert repeats.teach(
+            job, SimpleNamespace(stream=self.device, scratch=0, near=near), self.lane
+        )
 
-    def run(self, until=NEVER):
-        return self.repeater.run(0, 0, until)
+    def run(self, most=2):
+        return self.repeater.run(most, 0, NEVER, NEVER)
+
+    def neighbour(self, *, own_lane):
+        """Another connection to the same worker."""
+        other = copy.copy(self)
+        other.client, other.ring = ring_ends()
+        other.session = Session(8, 16, None)
+        self.watch.ring(id, other.ring, other.session.repeats)
+        if own_lane:
+            other.device, other.lane = Device(self.board), 1
+            flag = ctypes.addressof(other.device.flag)
+            self.repeater.add_lane(ascii, flag, self.board.record(4).address)
+        other.teach(submit(5))
+        return other
 
 
 def submit(id, values=b"abc", **options):
@@ -138,7 +151,7 @@ def worker():
 def test_a_repeat_gets_its_own_values_and_reply_and_is_on_the_board_as_it_starts(worker, id):
     body, before = encode(submit(id, b"xyz")), monotonic_ns()
     worker.client.push(body)
-    assert worker.run() == (None, True, None)
+    assert worker.run() == (None, True, ())
     assert worker.device.launches == [(b"x...yz..", board.Running(7, body, True))]
     done = decode_reply(worker.client.pop())
     assert (done.id, bytes(done.ran), done.queued_ns) == (id, bytes(RAN), 0)
@@ -165,7 +178,7 @@ def test_no_changed_byte_passes_unless_it_is_of_the_id_or_the_values(worker):
     ]
     for body in [*changed, good[:-1], good + b"\0", b"", good + bytes(2000)]:
         worker.client.push(body)
-        if worker.run() == (print, False, None):
+        if worker.run() == (print, False, ()):
             assert worker.ring.pop() == body
         else:
             taken = msgspec.msgpack.decode(body, type=m.Submit)
@@ -178,7 +191,7 @@ def test_no_changed_byte_passes_unless_it_is_of_the_id_or_the_values(worker):
 @pytest.mark.parametrize("id", [0, -1, (1 << 62) + 1])
 def test_an_id_out_of_range_is_left_to_be_refused(worker, id):
     worker.client.push(encode(submit(id)))
-    assert worker.run() == (print, False, None)
+    assert worker.run() == (print, False, ())
 
 
 @pytest.mark.parametrize("obstacle", ["quota", "unread replies", "released", "driver"])
@@ -193,7 +206,7 @@ def test_a_repeat_that_may_not_start_stays_in_its_ring(worker, obstacle):
     else:
         worker.device.error = 1
     worker.client.push(body := encode(submit(6)))
-    assert worker.run() == (print, False, None)
+    assert worker.run() == (print, False, ())
     assert worker.ring.pop() == body
     assert not worker.device.launches
     assert not list(worker.board.running())
@@ -205,18 +218,50 @@ def test_a_running_repeat_is_handed_back_with_its_end_still_watched(worker, caus
     worker.client.push(body := encode(submit(6)))
     if cause == "message":
         worker.client.push(encode(submit(7)))
-    token, _, (owner, running, _) = worker.run(0 if cause == "chores" else NEVER)
-    assert (token, owner[0].session, running) == (
-        print if cause == "message" else None,
-        worker.session,
-        body,
+    patience = 0 if cause == "slow" else NEVER
+    token, _, [(owner, running, _)] = worker.repeater.run(
+        2, 0, patience, 0 if cause == "chores" else NEVER
     )
+    assert token is (print if cause == "message" else None)
+    assert (owner[0].session, running) == (worker.session, body)
     assert len(worker.device.launches) == worker.board.words[board.JOBS] == 1
     assert worker.client.pop() is None
     worker.ring.pop()
     assert worker.watch.wait(0) is None
     worker.device.flag.value += 1
     assert worker.watch.wait(0) is repr
+
+
+def test_a_connections_repeat_starts_and_ends_while_anothers_runs(worker):
+    other = worker.neighbour(own_lane=True)
+    worker.board.words[board.ALLOWANCE] = 2
+    worker.device.ends_at_once = False
+    worker.client.push(slow := encode(submit(6)))
+    for job in 7, 8:
+        other.client.push(encode(submit(job)))
+    other.client.push(b"anything else")
+    token, _, [(_, running, started)] = worker.run()
+    assert (token, running) == (id, slow)
+    assert [decode_reply(body).id for body in other.client] == [7, 8]
+    assert {each.session for each in other.device.launches[-1][1:]} == {7, 8}
+    words = worker.board.words
+    assert (words[board.DONE], words[board.JOBS], words[board.RUNNING]) == (2, 1, 1)
+    assert worker.board.busy_ns(started + 10**12) >= 10**12
+    worker.device.flag.value += 1
+    assert worker.watch.wait_for_word(0) is repr
+    assert worker.watch.wait_for_word(0) is None
+
+
+@pytest.mark.parametrize("limit", ["streams", "quota", "lane"])
+def test_a_second_connection_is_left_to_queue_at_any_limit(worker, limit):
+    other = worker.neighbour(own_lane=limit != "lane")
+    worker.board.words[board.ALLOWANCE] = 1 if limit == "quota" else 2
+    for each in worker, other:
+        each.device.ends_at_once = False
+        each.client.push(encode(submit(6)))
+    token, _, running = worker.run(most=1 if limit == "streams" else 2)
+    assert len(running) == len(list(worker.board.running())) == 1
+    assert (worker if token is print else other).ring.pop() == encode(submit(6))
 
 
 def test_a_repeat_on_the_shortcut_has_its_maps_copied_and_needs_the_very_same_values(worker):
@@ -226,10 +271,10 @@ def test_a_repeat_on_the_shortcut_has_its_maps_copied_and_needs_the_very_same_va
     moves = {"uploads": [Move(1, 1, at, 0, 2)], "downloads": [Move(2, 1, at + 3, 0, 1)]}
     worker.teach(submit(1, stream=4), pinned, **moves)
     worker.client.push(encode(submit(2, stream=4)))
-    assert worker.run() == (None, True, None)
+    assert worker.run() == (None, True, ())
     assert (near, stage) == (b"\0in\0", b"in.n")
     worker.client.push(encode(submit(3, b"abd", stream=4)))
-    assert worker.run() == (print, False, None)
+    assert worker.run() == (print, False, ())
 
 
 @pytest.mark.parametrize("overwrites", [False, True])
@@ -244,7 +289,7 @@ def test_copying_outputs_back_is_an_effect_only_if_they_replace_inputs(worker, o
         overwrites_input=overwrites,
     )
     worker.client.push(body := encode(submit(2, stream=4)))
-    assert worker.run() == (None, True, None)
+    assert worker.run() == (None, True, ())
     expected = mmap.mmap(-1, 4096)
     board.Record(expected, 0).begin(7, body, overwrites)
     assert seen[:16] == expected[:16]

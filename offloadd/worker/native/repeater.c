@@ -1,4 +1,4 @@
-/* Runs repeated jobs from ring to reply, one at a time, for a worker that has no others. */
+/* Runs repeated jobs from ring to reply, for a worker that has no others. */
 #include "repeats.h"
 
 /* As in board.py. */
@@ -15,23 +15,33 @@ struct record {
   unsigned char submit[];
 };
 
-typedef struct {
-  PyObject_HEAD
-  WatchObject *watch;
+enum { MOST_LANES = 32 };
+
+struct lane {
   PyObject *on_done;
   uint32_t *flag;
-  struct counters *counters;
   struct record *record;
-  unsigned largest_submit, largest_done, reserve;
-  unsigned char *done;
-} RepeaterObject;
+};
 
 struct job {
-  const struct repeat *repeat; /* NULL if none is running */
+  const struct repeat *repeat;
+  const struct lane *lane;
   struct ring *ring;
   uint64_t id;
   int64_t started_ns;
+  uint32_t old_flag;
 };
+
+typedef struct {
+  PyObject_HEAD
+  WatchObject *watch;
+  struct counters *counters;
+  unsigned largest_message, reserve;
+  unsigned char *message; /* a submit while it is matched, or a reply while it is made */
+  struct lane lanes[MOST_LANES];
+  struct job jobs[MOST_LANES]; /* oldest first, and only within `run` */
+  int64_t lane_count, job_count, most_jobs;
+} RepeaterObject;
 
 #define SET(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
 
@@ -40,37 +50,51 @@ static void copy_all(struct copies copies) {
     memcpy(copies.each[i].target, copies.each[i].source, copies.each[i].size);
 }
 
+/* A connection runs one job at a time here, so none can overtake another. */
+static bool may_start(RepeaterObject *self, const struct job *new) {
+  for (struct job *job = self->jobs; job < self->jobs + self->job_count; job++)
+    if (job->lane == new->lane || job->ring == new->ring) return false;
+  return self->job_count < self->most_jobs &&
+         self->job_count < __atomic_load_n(&self->counters->allowance, __ATOMIC_RELAXED) &&
+         ring_has_room(new->ring, self->reserve);
+}
+
 /* False leaves the message in its ring, for Python to run or refuse. */
-static bool start(RepeaterObject *self, const struct entry *from, struct job *job) {
-  struct ring *ring = &from->ring->ring;
-  struct record *record = self->record;
-  struct counters *counters = self->counters;
+static bool start(RepeaterObject *self, const struct entry *from) {
   RepeatsObject *repeats = (RepeatsObject *)from->repeats;
   if (!repeats || !repeats->count) return false;
-  int32_t size = ring_next(ring);
-  if (size < 0 || (unsigned)size > self->largest_submit) return false;
-  ring_peek(ring, record->submit, size);
-  const struct repeat *repeat = repeats_match(repeats, record->submit, size, &job->id);
-  if (!repeat || repeat->done_size > self->largest_done || !ring_has_room(ring, self->reserve) ||
-      __atomic_load_n(&counters->allowance, __ATOMIC_RELAXED) < 1)
+  struct job job = {.ring = &from->ring->ring};
+  int32_t size = ring_next(job.ring);
+  if (size < 0 || (unsigned)size > self->largest_message) return false;
+  ring_peek(job.ring, self->message, size);
+  const struct repeat *repeat = job.repeat = repeats_match(repeats, self->message, size, &job.id);
+  if (!repeat || repeat->lane >= self->lane_count || repeat->done_size > self->largest_message)
     return false;
+  job.lane = &self->lanes[repeat->lane];
+  if (!may_start(self, &job)) return false;
 
+  struct record *record = job.lane->record;
+  memcpy(record->submit, self->message, record->size = size);
   record->session = repeat->session;
-  record->size = size;
   SET(record->state, repeat->has_effects ? EFFECTS : CLEAN);
-  job->started_ns = spin_now();
+  job.old_flag = *job.lane->flag;
+  job.started_ns = spin_now();
   copy_all(repeat->before);
   if (repeat->start(repeat->launch)) {
     SET(record->state, FREE);
     return false;
   }
-  ring_skip(ring, size);
-  SET(counters->jobs, 1);
-  SET(counters->running, 1);
-  SET(counters->busy, counters->busy - job->started_ns);
-  memcpy(self->done, repeat->done, repeat->done_size);
-  job->repeat = repeat;
-  job->ring = ring;
+  ring_skip(job.ring, size);
+
+  struct counters *counters = self->counters;
+  if (!self->job_count) SET(counters->busy, counters->busy - job.started_ns);
+  self->jobs[self->job_count++] = job;
+  SET(counters->jobs, self->job_count);
+  SET(counters->running, self->job_count);
+  /* With no GIL, the token is only borrowed until `run` returns. */
+  struct list *words = &self->watch->words;
+  words->entries[words->count++] =
+      (struct entry){.word = job.lane->flag, .seen = job.old_flag, .token = job.lane->on_done};
   return true;
 }
 
@@ -79,97 +103,126 @@ static void put_big_endian(unsigned char *at, uint64_t value) {
 }
 
 static void finish(RepeaterObject *self, struct job *job) {
+  const struct repeat *repeat = job->repeat;
   struct counters *counters = self->counters;
-  if (job->repeat->overwrites_input) SET(self->record->state, EFFECTS);
-  copy_all(job->repeat->after);
-  int64_t now = spin_now();
-  put_big_endian(self->done + job->repeat->done_id_at, job->id);
-  put_big_endian(self->done + job->repeat->run_ns_at, now - job->started_ns);
+  if (repeat->overwrites_input) SET(job->lane->record->state, EFFECTS);
+  copy_all(repeat->after);
+  int64_t now = spin_now(), left = --self->job_count;
+  memcpy(self->message, repeat->done, repeat->done_size);
+  put_big_endian(self->message + repeat->done_id_at, job->id);
+  put_big_endian(self->message + repeat->run_ns_at, now - job->started_ns);
   /* Before the reply, or the client's next job could be refused for this one's sake. */
-  SET(counters->jobs, 0);
-  ring_push(job->ring, self->done, job->repeat->done_size);
-  SET(self->record->state, FREE);
-  SET(counters->running, 0);
-  SET(counters->busy, counters->busy + now);
+  SET(counters->jobs, left);
+  ring_push(job->ring, self->message, repeat->done_size);
+  SET(job->lane->record->state, FREE);
+  SET(counters->running, left);
+  if (!left) SET(counters->busy, counters->busy + now);
   SET(counters->done, counters->done + 1);
-  job->repeat = NULL;
+
+  struct list *words = &self->watch->words;
+  struct entry *entry = words->entries;
+  while (entry->word != job->lane->flag) entry++;
+  *entry = words->entries[--words->count];
+  memmove(job, job + 1, (self->jobs + left - job) * sizeof *job);
 }
 
 /* True if it stopped for news, which the watch has yet to report. */
-static bool serve(RepeaterObject *self, struct job *job, int64_t idle_ns, int64_t running_ns,
-                  int64_t until_ns) {
+static bool serve(RepeaterObject *self, int64_t idle_ns, int64_t running_ns, int64_t until_ns) {
   WatchObject *watch = self->watch;
-  while (spin_until(&spin_history, watch_scan, watch, job->repeat ? running_ns : idle_ns) ==
-         SPIN_READY) {
-    struct entry *news = watch_hit(watch);
-    if (job->repeat && news->word == self->flag) {
-      finish(self, job);
-      news->seen = *self->flag;
-    } else if (job->repeat || !news->ring || !start(self, news, job)) {
-      return true;
-    } else if (job->started_ns >= until_ns) {
-      break; /* Now, so that Python's chores take place while the device works. */
-    }
+  /* Those of jobs come after these, which therefore stay in their places. */
+  size_t other_words = watch->words.count;
+  for (int64_t patience = idle_ns;
+       spin_until(&spin_history, watch_scan, watch, patience) == SPIN_READY;) {
+    struct entry *ring = watch->hit == &watch->rings ? watch_hit(watch) : NULL;
+    if (!ring && watch->words.last < other_words) return true;
+    /* A reply takes far less time than a launch, so all of those go first. */
+    for (struct job *job = self->jobs; job < self->jobs + self->job_count;)
+      if (__atomic_load_n(job->lane->flag, __ATOMIC_ACQUIRE) != job->old_flag) finish(self, job);
+      else job++;
+    if (ring && !start(self, ring)) return true;
+    patience = idle_ns;
+    if (!self->job_count) continue;
+    /* Python's chores then take place while the device works. */
+    int64_t now = spin_now();
+    patience = self->jobs[0].started_ns + running_ns - now;
+    if (patience < 0 || now >= until_ns) break;
   }
   return false;
 }
 
+static PyObject *hand_back(RepeaterObject *self) {
+  int64_t count = self->job_count;
+  self->job_count = 0;
+  for (int64_t i = 0; i < count; i++) Py_INCREF(self->jobs[i].lane->on_done);
+  PyObject *jobs = PyTuple_New(count);
+  for (int64_t i = 0; jobs && i < count; i++) {
+    const struct job *job = &self->jobs[i];
+    const struct record *record = job->lane->record;
+    PyObject *item = Py_BuildValue("Oy#L", job->repeat->owner, record->submit,
+                                   (Py_ssize_t)record->size, (long long)job->started_ns);
+    if (!item || PyTuple_SetItem(jobs, i, item)) Py_CLEAR(jobs);
+  }
+  return jobs;
+}
+
 static PyObject *run(PyObject *object, PyObject *const *args, Py_ssize_t count) {
   RepeaterObject *self = (RepeaterObject *)object;
-  WatchObject *watch = self->watch;
-  if (!takes(count, 3)) return NULL;
-  int64_t idle_ns = PyLong_AsLongLong(args[0]), running_ns = PyLong_AsLongLong(args[1]);
-  int64_t until_ns = PyLong_AsLongLong(args[2]), done = self->counters->done;
-  struct entry flag = {.word = self->flag, .seen = *self->flag, .token = self->on_done};
-  if (PyErr_Occurred() || !watch_add(&watch->words, flag)) return NULL;
-
-  struct job job = {0};
+  if (!takes(count, 4)) return NULL;
+  self->most_jobs = PyLong_AsLongLong(args[0]);
+  int64_t idle_ns = PyLong_AsLongLong(args[1]), running_ns = PyLong_AsLongLong(args[2]);
+  int64_t until_ns = PyLong_AsLongLong(args[3]), done = self->counters->done;
+  if (PyErr_Occurred() || !watch_reserve(&self->watch->words, MOST_LANES)) return NULL;
   bool news;
   Py_BEGIN_ALLOW_THREADS
-  news = serve(self, &job, idle_ns, running_ns, until_ns);
+  news = serve(self, idle_ns, running_ns, until_ns);
   Py_END_ALLOW_THREADS
-  PyObject *token = news ? watch_report(watch) : Py_NewRef(Py_None);
-  if (job.repeat)
-    return Py_BuildValue("NO(Oy#L)", token, Py_True, job.repeat->owner, self->record->submit,
-                         (Py_ssize_t)self->record->size, (long long)job.started_ns);
-  watch_discard(&watch->words, self->on_done);
-  return Py_BuildValue("NOO", token, self->counters->done != done ? Py_True : Py_False, Py_None);
+  bool started = self->job_count || self->counters->done != done;
+  PyObject *running = hand_back(self);
+  if (!running) return NULL;
+  PyObject *token = news ? watch_report(self->watch) : Py_NewRef(Py_None);
+  return Py_BuildValue("NNN", token, PyBool_FromLong(started), running);
+}
+
+static PyObject *add_lane(PyObject *object, PyObject *args) {
+  RepeaterObject *self = (RepeaterObject *)object;
+  PyObject *on_done;
+  unsigned long long flag, record;
+  if (!PyArg_ParseTuple(args, "OKK", &on_done, &flag, &record)) return NULL;
+  if (self->lane_count == MOST_LANES) return PyErr_Format(PyExc_ValueError, "too many lanes");
+  self->lanes[self->lane_count++] = (struct lane){Py_NewRef(on_done), (uint32_t *)(uintptr_t)flag,
+                                                  (struct record *)(uintptr_t)record};
+  Py_RETURN_NONE;
 }
 
 static PyObject *repeater_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-  static char *names[] = {"watch",          "on_done",      "flag",    "counters", "record",
-                          "largest_submit", "largest_done", "reserve", NULL};
-  RepeaterObject given;
-  unsigned long long flag, counters, record;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!$OKKKIII", names, watch_type, &given.watch,
-                                   &given.on_done, &flag, &counters, &record, &given.largest_submit,
-                                   &given.largest_done, &given.reserve))
+  static char *names[] = {"watch", "counters", "largest_message", "reserve", NULL};
+  PyObject *watch;
+  unsigned long long counters;
+  unsigned largest_message, reserve;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!$KII", names, watch_type, &watch, &counters,
+                                   &largest_message, &reserve))
     return NULL;
-  if (!(given.done = PyMem_Malloc(given.largest_done))) return PyErr_NoMemory();
   RepeaterObject *self = (RepeaterObject *)PyType_GenericAlloc(type, 0);
-  if (!self) {
-    PyMem_Free(given.done);
-    return NULL;
-  }
-  given.ob_base = self->ob_base;
-  given.flag = (uint32_t *)(uintptr_t)flag;
-  given.counters = (struct counters *)(uintptr_t)counters;
-  given.record = (struct record *)(uintptr_t)record;
-  *self = given;
-  Py_INCREF((PyObject *)self->watch);
-  Py_INCREF(self->on_done);
-  return (PyObject *)self;
+  if (!self) return NULL;
+  self->watch = (WatchObject *)Py_NewRef(watch);
+  self->counters = (struct counters *)(uintptr_t)counters;
+  self->largest_message = largest_message;
+  self->reserve = reserve;
+  if ((self->message = PyMem_Malloc(largest_message))) return (PyObject *)self;
+  Py_DECREF((PyObject *)self);
+  return PyErr_NoMemory();
 }
 
 static void repeater_free(PyObject *object) {
   RepeaterObject *self = (RepeaterObject *)object;
   Py_DECREF((PyObject *)self->watch);
-  Py_DECREF(self->on_done);
-  PyMem_Free(self->done);
+  for (int64_t i = 0; i < self->lane_count; i++) Py_DECREF(self->lanes[i].on_done);
+  PyMem_Free(self->message);
   free_object(object);
 }
 
-static PyMethodDef methods[] = {{"run", FASTCALL(run), NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {
+    {"add_lane", add_lane, METH_VARARGS, NULL}, {"run", FASTCALL(run), NULL}, {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, repeater_new}, {Py_tp_dealloc, repeater_free}, {Py_tp_methods, methods}, {0, NULL}};

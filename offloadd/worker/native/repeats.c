@@ -45,12 +45,12 @@ static PyObject *add(PyObject *object, PyObject *args) {
   struct repeat new;
   Py_ssize_t runs_size;
   unsigned long long start, launch, parameters;
-  if (!PyArg_ParseTuple(args, "OKp(y#nnn)(y#nn)y#(y#y#p)(KKK)", &new.owner, &new.session,
-                        &new.has_effects, &new.submit, &new.submit_size, &new.id_at, &new.values_at,
-                        &new.values_size, &new.done, &new.done_size, &new.done_id_at,
-                        &new.run_ns_at, &new.runs, &runs_size, &new.before.each, &new.before.bytes,
-                        &new.after.each, &new.after.bytes, &new.overwrites_input, &start, &launch,
-                        &parameters))
+  if (!PyArg_ParseTuple(args, "OKIp(y#nnn)(y#nn)y#(y#y#p)(KKK)", &new.owner, &new.session,
+                        &new.lane, &new.has_effects, &new.submit, &new.submit_size, &new.id_at,
+                        &new.values_at, &new.values_size, &new.done, &new.done_size,
+                        &new.done_id_at, &new.run_ns_at, &new.runs, &runs_size, &new.before.each,
+                        &new.before.bytes, &new.after.each, &new.after.bytes, &new.overwrites_input,
+                        &start, &launch, &parameters))
     return NULL;
   if (self->count == MOST_REPEATS) Py_RETURN_FALSE;
   struct repeat *known = PyMem_Realloc(self->known, (self->count + 1) * sizeof *known);

@@ -31,6 +31,7 @@ struct repeat {
   void *launch;
   unsigned char *parameters;
   uint64_t session;
+  unsigned lane;
   int has_effects, overwrites_input;
 };
 

@@ -12,22 +12,26 @@ static void release(struct entry entry) {
   Py_XDECREF(entry.repeats);
 }
 
-bool watch_add(struct list *list, struct entry entry) {
-  if (list->count == list->room) {
-    size_t room = 2 * list->room + 64;
-    struct entry *entries = PyMem_Realloc(list->entries, room * sizeof entry);
-    if (!entries) {
-      PyErr_NoMemory();
-      return false;
-    }
-    list->entries = entries;
-    list->room = room;
+bool watch_reserve(struct list *list, size_t more) {
+  if (list->count + more <= list->room) return true;
+  size_t room = 2 * (list->count + more);
+  struct entry *entries = PyMem_Realloc(list->entries, room * sizeof *entries);
+  if (!entries) {
+    PyErr_NoMemory();
+    return false;
   }
+  list->entries = entries;
+  list->room = room;
+  return true;
+}
+
+static PyObject *add(struct list *list, struct entry entry) {
+  if (!watch_reserve(list, 1)) return NULL;
   Py_INCREF(entry.token);
   Py_XINCREF((PyObject *)entry.ring);
   Py_XINCREF(entry.repeats);
   list->entries[list->count++] = entry;
-  return true;
+  Py_RETURN_NONE;
 }
 
 static PyObject *add_word(PyObject *self, PyObject *const *args, Py_ssize_t count) {
@@ -37,7 +41,7 @@ static PyObject *add_word(PyObject *self, PyObject *const *args, Py_ssize_t coun
   if (PyErr_Occurred()) return NULL;
   if (count == 2) seen = __atomic_load_n(word, __ATOMIC_ACQUIRE);
   struct entry entry = {.word = word, .seen = seen, .token = args[0]};
-  return watch_add(&((WatchObject *)self)->words, entry) ? Py_NewRef(Py_None) : NULL;
+  return add(&((WatchObject *)self)->words, entry);
 }
 
 static PyObject *add_ring(PyObject *self, PyObject *const *args, Py_ssize_t count) {
@@ -47,7 +51,7 @@ static PyObject *add_ring(PyObject *self, PyObject *const *args, Py_ssize_t coun
   RingObject *ring = (RingObject *)args[1];
   struct entry entry = {&ring->ring.in.words->head, ring->ring.in.position, args[0], ring,
                         count == 3 ? args[2] : NULL};
-  return watch_add(&((WatchObject *)self)->rings, entry) ? Py_NewRef(Py_None) : NULL;
+  return add(&((WatchObject *)self)->rings, entry);
 }
 
 static void take_out(struct list *list, size_t index) {
@@ -56,7 +60,7 @@ static void take_out(struct list *list, size_t index) {
   release(gone);
 }
 
-bool watch_discard(struct list *list, PyObject *token) {
+static bool discard_from(struct list *list, PyObject *token) {
   for (size_t i = 0; i < list->count; i++)
     if (list->entries[i].token == token) {
       take_out(list, i);
@@ -67,7 +71,7 @@ bool watch_discard(struct list *list, PyObject *token) {
 
 static PyObject *discard(PyObject *object, PyObject *token) {
   WatchObject *self = (WatchObject *)object;
-  if (!watch_discard(&self->words, token)) watch_discard(&self->rings, token);
+  if (!discard_from(&self->words, token)) discard_from(&self->rings, token);
   Py_RETURN_NONE;
 }
 
@@ -107,17 +111,30 @@ PyObject *watch_report(WatchObject *self) {
   return token;
 }
 
-static PyObject *wait_for_news(PyObject *object, PyObject *budget_ns) {
+static bool scan_words(void *subject) {
+  WatchObject *self = subject;
+  return scan_list(self, &self->words, self->words.count);
+}
+
+static PyObject *wait_until(PyObject *object, bool (*scan)(void *), PyObject *budget_ns) {
   WatchObject *self = (WatchObject *)object;
   int64_t budget = PyLong_AsLongLong(budget_ns);
   if (budget == -1 && PyErr_Occurred()) return NULL;
-  bool found = watch_scan(self);
+  bool found = scan(self);
   if (!found && budget > 0) {
     Py_BEGIN_ALLOW_THREADS
-    found = spin_until(&spin_history, watch_scan, self, budget) == SPIN_READY;
+    found = spin_until(&spin_history, scan, self, budget) == SPIN_READY;
     Py_END_ALLOW_THREADS
   }
   return found ? watch_report(self) : Py_NewRef(Py_None);
+}
+
+static PyObject *wait_for_news(PyObject *self, PyObject *budget_ns) {
+  return wait_until(self, watch_scan, budget_ns);
+}
+
+static PyObject *wait_for_word(PyObject *self, PyObject *budget_ns) {
+  return wait_until(self, scan_words, budget_ns);
 }
 
 static void arm_all(WatchObject *self, bool asleep) {
@@ -158,7 +175,8 @@ static void watch_free(PyObject *object) {
 static PyMethodDef methods[] = {
     {"word", FASTCALL(add_word), NULL},        {"ring", FASTCALL(add_ring), NULL},
     {"discard", discard, METH_O, NULL},        {"wait", wait_for_news, METH_O, NULL},
-    {"sleep", FASTCALL(sleep_for_news), NULL}, {NULL, NULL, 0, NULL},
+    {"sleep", FASTCALL(sleep_for_news), NULL}, {"wait_for_word", wait_for_word, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyType_Slot slots[] = {{Py_tp_new, PyType_GenericNew},

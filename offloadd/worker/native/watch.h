@@ -30,5 +30,5 @@ static inline struct entry *watch_hit(WatchObject *self) {
 
 /* The token of that entry, which is dropped if it is a word. */
 PyObject *watch_report(WatchObject *self);
-bool watch_add(struct list *list, struct entry entry);
-bool watch_discard(struct list *list, PyObject *token);
+/* Makes room for more entries. */
+bool watch_reserve(struct list *list, size_t more);
