@@ -30,18 +30,26 @@ class Given:
 
     __slots__ = ("arrays", "buffers", "forms")
 
-    def __init__(self, args: Sequence[Any], link: Link, kernel: KernelInfo) -> None:
+    def __init__(
+        self, args: Sequence[Any], link: Link, kernel: KernelInfo, const: set[int]
+    ) -> None:
+        """`const` has the positions of the kernel's pointers to const."""
         self.arrays: list[Piece] = []
-        self.buffers: list[Lease] = []
+        self.buffers: list[tuple[Lease, bool]] = []
+        """Each with whether the job may write it."""
         forms: list[Any] = []
         for arg in args:
             kind = type(arg)
             if kind in SCALARS:
                 forms.append(kind)
+                continue
+            data, writes = (arg._data, arg._writes) if kind is Mapping else (arg, True)
+            if isinstance(data, BaseBuffer):
+                writes = writes and len(forms) not in const
+                self.buffers.append((data._lease_on(link), writes))
+                forms.append(data._forms[writes])
             elif kind is Mapping:
                 forms.append(self._map(len(forms), arg, link, kernel))
-            elif isinstance(arg, BaseBuffer):
-                forms.append(self._buffer(arg, True, link))
             else:
                 forms.append(value_form(arg, kernel, len(forms)))
         for piece in self.arrays:  # Only now, as an array given twice goes both its ways.
@@ -50,16 +58,10 @@ class Given:
             forms[piece.index] = piece.reads, piece.writes, array.dtype, array.nbytes, place
         self.forms = tuple(forms)
 
-    def _buffer(self, buffer: BaseBuffer, writes: bool, link: Link) -> Hashable:
-        self.buffers.append(buffer._lease_on(link))
-        return buffer._forms[writes]
-
     def _map(self, index: int, mapping: Mapping, link: Link, kernel: KernelInfo) -> Hashable:
         data = mapping._data
         if not isinstance(data, np.ndarray):
-            if isinstance(data, Scratch):
-                return data
-            return self._buffer(data, mapping._writes, link)
+            return data
         piece = Piece(data, index, mapping._reads, mapping._writes)
         for other in self.arrays:
             if piece.start < other.end and other.start < piece.end:
@@ -89,8 +91,6 @@ class Recipe:
     def __init__(self, kernel: KernelInfo, given: Given, launch: m.Launch) -> None:
         signatures.check_count(kernel, len(given.forms))
         self.values = Values()
-        self.written: list[bool] = []
-        """For each buffer among the arguments, whether the job may write it."""
         self.sources: dict[int, int] = {}
         self.targets: dict[int, int] = {}
         self.stage_size = 0
@@ -141,16 +141,15 @@ class Recipe:
     def _other(
         self, kernel: KernelInfo, index: int, form: Any
     ) -> m.Value | m.Map | m.Resident | m.Alias:
-        param = kernel.params[index] if kernel.params else None
         match form:
             case _AliasForm():
                 return m.Alias(form.argument)
             case Scratch():
                 return m.Map(form.size, element=_element(form.dtype))
             case BufferForm():
-                readonly = not form.writes or bool(param and param.const)
-                self.written.append(not readonly)
-                return m.Resident(form.handle, readonly=readonly, element=_element(form.dtype))
+                return m.Resident(
+                    form.handle, readonly=not form.writes, element=_element(form.dtype)
+                )
         return self.values.add(kernel, index, form)
 
 

@@ -64,6 +64,7 @@ class Kernel:
         self._info = info
         self._client = module._client
         self._engine = module._client._engine
+        self._const = {index for index, param in enumerate(info.params or ()) if param.const}
         self._recipes: dict[Hashable, Recipe] = {}
 
     @property
@@ -104,7 +105,7 @@ class Kernel:
         lease = self._module._lease
         if lease is None:
             raise InvalidArgument(f"the image of kernel {self.name!r} has been closed")
-        given = Given(args, self._engine.link, self._info)
+        given = Given(args, self._engine.link, self._info, self._const)
         if not (teams is None or type(teams) is int) or not (
             threads is None or type(threads) is int
         ):
@@ -115,15 +116,14 @@ class Kernel:
         except (KeyError, TypeError):
             recipe = self._new_recipe(key, given, *key[1:])
         # Only this very object counts as the default, and is left out of the message.
-        values = (args and recipe.values.pack(args)) or b""
+        values = recipe.values.pack(args) if recipe.values.count else b""
 
         ticket = Ticket(m.Submit(0, recipe.launch, values), recipe.route, get_ident())
         ticket.image, ticket.args = lease, args
         if given.arrays:
             _attach_arrays(ticket, given, recipe)
         if given.buffers:
-            ticket.ordered = True
-            ticket.buffers = [*zip(given.buffers, recipe.written, strict=True)]
+            ticket.ordered, ticket.buffers = True, given.buffers
         if calls.calling.get():
             ticket.adopt(calls.parent_on(self._engine))
         return ticket

@@ -42,7 +42,8 @@ class Values:
     def __init__(self) -> None:
         self._packers: list[tuple[int, Packer]] = []
         self._pick: Callable[[Sequence[Any]], Any] = itemgetter(slice(0))
-        self._format: str | None = "<"
+        self.count = 0
+        self._struct: struct.Struct | None = struct.Struct("<")
         """For packing them all in one call, as long as all are plain numbers."""
 
     def add(self, kernel: KernelInfo, index: int, form: Any) -> m.Value:
@@ -66,14 +67,17 @@ class Values:
         code = _STRUCT_CODES.get((value.type, value.size))
         if code and param and param.kind == "int" and param.element.startswith("u"):
             code = code.upper()
-        plain = code and self._format and form in SCALARS and form is not np.bool_
-        self._format = f"{self._format}{code}" if plain else None
+        if code and self._struct and form in SCALARS and form is not np.bool_:
+            self._struct = struct.Struct(self._struct.format + code)
+        else:
+            self._struct = None
+        self.count += 1
         return value
 
     def pack(self, args: Sequence[Any]) -> bytes:
-        if self._format:
+        if self._struct:
             try:
-                return struct.pack(self._format, *self._pick(args))
+                return self._struct.pack(*self._pick(args))
             except (struct.error, OverflowError):
                 pass  # The packers know which numbers may be read either way, and name any misfit.
         return b"".join([pack(args[index]) for index, pack in self._packers])
