@@ -50,6 +50,7 @@ class OutOfTime(BaseException):
 
 def main() -> int:
     args = _parser().parse_args()
+    args.limit = args.limit or 90 * args.scale
     if args.prepare:
         return _prepare(args.prepare)
     report = args.show
@@ -72,7 +73,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=_rows, default=list(ROWS), metavar="ROW,...", help=", ".join(ROWS))
     add("--quick", action="store_true", help="small sizes and few samples, to see that it works")
     add("--scale", type=int, choices=(1, 10), default=1, help="multiplies the scale rows' sizes")
-    add("--limit", type=_seconds, default=90, metavar="SECONDS", help="for each row (default 90)")
+    add(
+        "--limit",
+        type=_seconds,
+        metavar="SECONDS",
+        help="for each row (default 90 times the scale)",
+    )
     add("--json", type=_output, metavar="FILE", help="written as the run goes")
     add("--chart", type=_output, metavar="FILE.svg", help="the ratios against their targets")
     add("--show", type=_report, metavar="FILE", help="measure nothing, and use this earlier --json")
