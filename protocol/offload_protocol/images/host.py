@@ -18,6 +18,8 @@ _OUTPUT = re.compile(
 )
 # What the C runtime's start files put in every shared object's data.
 _START_FILE_DATA = re.compile(r"__dso_handle|completed\.\d+|__TMC_END__")
+# The only static among them. The others are hidden globals, which `ld --discard-all` keeps.
+_START_FILE_STATIC = re.compile(r"completed\.\d+")
 # The back end fills this table in when it loads the object, the same for every client.
 _HOOKS = "offload_host_hooks"
 
@@ -73,7 +75,7 @@ def _x86_level(file: elf.Elf, budget: Budget) -> int:
 
 
 def _has_state(file: elf.Elf, *, from_header: bool) -> bool:
-    if not any(_START_FILE_DATA.fullmatch(symbol.name) for symbol in file.symbols):
+    if not any(_START_FILE_STATIC.fullmatch(symbol.name) for symbol in file.symbols):
         # Without local names, the start files' few bytes can't be told from a user's variable.
         harmless = [each for each in file.dynamic_symbols if each.name == _HOOKS]
         return symbols.elf_has_state(file, harmless)

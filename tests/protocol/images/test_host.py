@@ -30,7 +30,7 @@ def test_another_architecture_is_named():
     assert read(samples.build(command, ("k.c", samples.HOST)))[0].isa == "aarch64"
 
 
-@pytest.mark.parametrize("flags", ["", "-s"])
+@pytest.mark.parametrize("flags", ["", "-s", "-Wl,--discard-all"])
 @pytest.mark.parametrize("storage", ["", "static", "static __thread"])
 def test_a_variable_is_seen_even_in_a_stripped_object(storage, flags):
     source = f"{storage} char n; int next(void) {{ return n++; }}"
