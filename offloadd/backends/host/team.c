@@ -159,7 +159,10 @@ static void run_unstarted_threads(void) {
 
 static void barrier_hook(void) {
   struct runner *runner = self;
-  if (runner->team_size > 1) fiber_switch(&runner->suspended, runner->scheduler);
+  if (runner->team_size > 1)
+    fiber_switch(&runner->suspended, runner->scheduler);
+  else if (is_abandoned(runner->grid))
+    leave_for_good(runner);
 }
 
 static void exit_hook(void) {

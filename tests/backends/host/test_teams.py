@@ -58,6 +58,11 @@ KERNEL(leave_spinner, int *arrived) {
   for (;;) offload_host_pause_();
 }
 
+KERNEL(leave_looper, int *arrived) {
+  if (THREAD == 0 && __atomic_fetch_add(arrived, 1, __ATOMIC_RELAXED) == 1) offload_host_exit_();
+  for (;;) offload_barrier();
+}
+
 KERNEL(tell_channel, void **out) { *out = offload_host_channel_(); }
 """
 GEOMETRIES = [
@@ -114,6 +119,13 @@ def test_exit_drops_waiting_threads_and_later_teams_but_not_the_next_launch(modu
 def test_exit_releases_a_team_that_is_pausing(module, stream):
     arrived = np.zeros(1, np.int32)
     run(stream, module.kernel("leave_spinner"), pack(arrived), teams=(2, 1, 1))
+    assert arrived[0] == 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_exit_stops_another_team_at_its_next_barrier(module, stream, threads):
+    arrived, kernel = np.zeros(1, np.int32), module.kernel("leave_looper")
+    run(stream, kernel, pack(arrived), teams=(2, 1, 1), threads=(threads, 1, 1))
     assert arrived[0] == 2
 
 
