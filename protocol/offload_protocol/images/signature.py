@@ -1,23 +1,12 @@
 """Reads what `OFFLOAD_KERNEL` records of a kernel's parameters. KERNEL_ABI.md has the format.
 
-The contract with the readers of each image format:
-
-- Kernel `NAME` is from the header if the image has a global `PREFIX + NAME`. Its bytes go to
-  `parse`. They are text up to a NUL, which may be missing, and what follows it is ignored.
-- The parameters returned are the caller's. On NVIDIA the entry has one more, the channel's
-  address, at the next multiple of 8.
-- An image may use the channel if any symbol's name contains `CHANNEL_SYMBOL`: a dynamic symbol of
-  a host or AMD object, a local one of a cubin, a variable declared inside a function in PTX.
-- Neither global is ever written, though PTX puts both in `.global`. They make no image stateful.
+The parameters returned are the caller's. On NVIDIA the entry has one more, the channel's address.
 """
 
 import re
 
 from offload_protocol.errors import InvalidImage
 from offload_protocol.images.model import KernelInfo, Param, ParamKind
-
-PREFIX = "offload_signature_"
-CHANNEL_SYMBOL = "offload_channel_used"
 
 _VERSION = "1"
 _MAX_BYTES = 16384
@@ -41,6 +30,7 @@ _NOT_NAMES = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__
 
 
 def parse(name: str, data: bytes) -> KernelInfo:
+    """`data` is text up to a NUL, which may be missing. What follows the NUL is ignored."""
     try:
         return KernelInfo(name=name, params=_parse(data), from_header=True)
     except ValueError as error:

@@ -10,8 +10,11 @@ from offload_protocol.images import elf, signature
 from offload_protocol.images.limits import MAX_SIGNATURE_BYTES, Budget, quote
 from offload_protocol.images.model import KernelInfo
 
-SIGNATURE_PREFIX = signature.PREFIX
-CHANNEL_MARKER = signature.CHANNEL_SYMBOL
+# The header's two globals. Neither is ever written, though PTX puts both in `.global`.
+SIGNATURE_PREFIX = "offload_signature_"
+# Part of the name of a dynamic symbol of a host or AMD object, a local one of a cubin, or a
+# variable declared inside a function in PTX.
+CHANNEL_MARKER = "offload_channel_used"
 
 # NVIDIA's formats keep constants among the variables. These are the compilers' own: string
 # literals, initializers of local arrays and the maths library's tables.
