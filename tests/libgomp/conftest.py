@@ -10,7 +10,8 @@ import pytest
 import offload
 from tests import simcuda
 from tests.libgomp import toolchain
-from tests.rig.daemon import PATIENCE, Daemon
+from tests.rig.daemon import PATIENCE
+from tests.rig.shared import SharedDaemons
 from tests.rig.targets import GPU, SIMULATED
 
 PLUGINS = Path(offload.__file__).parent / "lib" / "gomp"
@@ -93,28 +94,22 @@ def amd_only(build):
 
 
 @pytest.fixture(scope="session")
-def _sites():
-    started = {}
-
-    def site_on(target):
-        if target not in started:
-            started[target] = Daemon(target, devices=["sm_90", "sm_80"])
-        return Site(started[target])
-
-    yield site_on
-    for daemon in started.values():
-        daemon.stop()
+def _site_daemons():
+    with SharedDaemons(devices=["sm_90", "sm_80"]) as daemons:
+        yield daemons
 
 
 @pytest.fixture(params=[SIMULATED, GPU])
-def site(request, _sites):
-    return _sites(request.param)
+def site(request, _site_daemons):
+    with _site_daemons.lend(request.param) as daemon:
+        yield Site(daemon)
 
 
 @pytest.fixture
-def simulated(_sites):
+def simulated(_site_daemons):
     """Two devices of two multiprocessors each. Every kernel uses 32 registers."""
-    return _sites(SIMULATED)
+    with _site_daemons.lend(SIMULATED) as daemon:
+        yield Site(daemon)
 
 
 @pytest.fixture
