@@ -20,6 +20,7 @@ EDGES = [0.0, 5e-324, 1e-310, 0.5, 1, 2, 3, 10, 709.7, 745, 1024, 1e15, math.inf
 EDGES += [-x for x in EDGES]
 # The most error that the manual allows, in units of the last place.
 ULPS = 4
+ULPS_OF_GREAT_POWERS = 20
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,14 @@ def test_results_are_within_a_few_ulps_and_edge_cases_are_cs(libraries, name):
             assert abs(got - expected) <= ULPS * math.ulp(expected), (x, y)
         else:
             assert repr(got) == repr(expected), (x, y)
+
+
+@pytest.mark.parametrize(("greatest", "ulps"), [(300, ULPS), (2000, ULPS_OF_GREAT_POWERS)])
+def test_pow_keeps_its_bounds_where_the_logarithm_is_least_exact(libraries, greatest, ulps):
+    soft, exact = function(libraries[0], "soft_pow"), function(libraries[1], "pow")
+    rng = np.random.default_rng(1)
+    for x, y in rng.uniform((1.38, -greatest), (1.42, greatest), (3000, 2)):
+        assert abs(soft(x, y) - exact(x, y)) <= ulps * math.ulp(exact(x, y)), (x, y)
 
 
 def test_an_angle_too_great_to_reduce_gives_nan_not_noise(libraries):
