@@ -27,6 +27,14 @@ def offload(socket, tmp_path):
     return lambda line, **options: shell.offload(socket, *line.split(), cwd=tmp_path, **options)
 
 
+@pytest.mark.parametrize("suffix", [".c", ".cxx", ".hip"])
+def test_any_source_that_can_be_built_can_be_run(offload, tmp_path, suffix):
+    source = "#include <offloadd/kernel.h>\nOFFLOAD_KERNEL(seven, long *out) { *out = 7; }\n"
+    (tmp_path / f"k{suffix}").write_text(source)
+    offload(f"run k{suffix} seven from:out.npy:int64:1")
+    assert np.load(tmp_path / "out.npy").tolist() == [7]
+
+
 def test_a_built_bundle_is_inspected_and_run(offload, tmp_path):
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc" / "base.h").write_text("#define BASE 100\n")

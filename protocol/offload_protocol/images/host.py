@@ -11,7 +11,6 @@ from offload_protocol.images.model import KernelInfo, Variant
 _PROPERTY_NOTE = (b"GNU", 5)
 _PROPERTY = struct.Struct("<II")
 _X86_ISA_NEEDED = 0xC0008002
-_DF_1_PIE = 0x08000000
 _OUTPUT = re.compile(
     r"_{0,2}(v?[fd]?w?printf|f?put(s|c|char|wc|wchar|ws)|fwrite|p?writev?|overflow|stdout)"
     r"(_chk|_unlocked)?|_IO_putc|_ZSt[45]w?cout|_gfortran_st_write|system|syscall"
@@ -28,7 +27,7 @@ def read(file: elf.Elf, data: bytes, budget: Budget) -> Variant:
     file.check_references()
     if file.type == elf.ET_REL:
         raise Unusable("this is an object file; a host image is built with cc -shared -fPIC")
-    if file.type != elf.ET_DYN or file.dynamic.get(elf.DT_FLAGS_1, 0) & _DF_1_PIE:
+    if file.type != elf.ET_DYN or file.dynamic.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE:
         raise Unusable(
             "this is a program, not an image: run it with `offload exec`,"
             " or build its kernels with cc -shared -fPIC"

@@ -14,7 +14,6 @@ from offload_protocol.units import size_text
 
 # For a pipe or a device, whose size nothing else bounds.
 _MOST_STREAMED = 256 << 20
-_DF_1_PIE = 0x0800_0000
 _NUMBERS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 
@@ -71,7 +70,7 @@ def _is_program(data: bytes) -> bool:
     file = elf.Elf(data, Budget())
     if file.machine in (elf.EM_CUDA, elf.EM_AMDGPU) or file.type == elf.ET_REL:
         return False
-    return file.type != elf.ET_DYN or bool(file.dynamic.get(elf.DT_FLAGS_1, 0) & _DF_1_PIE)
+    return file.type != elf.ET_DYN or bool(file.dynamic.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE)
 
 
 def _fields(variant: Variant) -> dict[str, object]:

@@ -18,7 +18,6 @@ from offload_protocol.signatures import check_count
 if TYPE_CHECKING:
     from offload.cli.arguments import Argument
 
-_SOURCES = (".c", ".cu", ".cc", ".cpp")
 _EPILOG = """\
 each ARG is one of:
   3   2.5                    a number, of the type that the kernel declares
@@ -56,7 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
-    is_source = args.image.suffix in _SOURCES
+    from offload.compiler.sources import CXX_SUFFIXES
+
+    is_source = args.image.suffix.lower() in {".c", *CXX_SUFFIXES}
     image = offload.build(args.image) if is_source else offload.Image.from_files(args.image)
     names = ("device", "teams", "threads", "shared_bytes", "timeout")
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}

@@ -27,7 +27,7 @@ _INCLUDE = re.compile(
 )
 _ANY_INCLUDE = re.compile(rb"#(?:\s|\\|/\*.*?\*/)*(?:include|import|embed)|__has_include[ \t]*\(")
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
-_CXX_SUFFIXES = {".cc", ".cpp", ".cxx", ".cu", ".hip"}
+CXX_SUFFIXES = {".cc", ".cpp", ".cxx", ".cu", ".hip"}
 
 
 def include_dir() -> Path:
@@ -55,7 +55,7 @@ class Staged:
 class Sources:
     def __init__(self, path: Path, include: Sequence[Path], define: Mapping[str, str]) -> None:
         self.path = path
-        self.is_cxx = path.suffix.lower() in _CXX_SUFFIXES
+        self.is_cxx = path.suffix.lower() in CXX_SUFFIXES
         self.complete = True
         """False if some #include could not be followed, so that `digest` may miss a change."""
         for directory in include:
