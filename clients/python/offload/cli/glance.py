@@ -11,7 +11,7 @@ from ctypes import POINTER, byref, c_bool, c_char, c_char_p, c_int64, c_size_t, 
 from pathlib import Path
 
 _LIBRARY = Path(__file__).resolve().parent.parent / "lib" / "liboffload.so.1"
-_TARGET = re.compile(rb"\.target[ \t]+sm_(\d+)\s")
+_TARGET = re.compile(rb"\.target[ \t]+sm_(\d{2,4})\s")
 
 
 class _Options(ctypes.Structure):
@@ -61,5 +61,6 @@ def _ready_gpus(socket: str | None) -> list[int]:
         for device in devices[: count.value]
         if (device.backend, device.state) == (b"cuda", b"ready")
     ]
-    library.free(devices)
+    # The library's own handle would give libc's free(), even if another allocator is preloaded.
+    ctypes.CDLL(None).free(devices)
     return found
