@@ -106,7 +106,10 @@ class Loop:
 
     def _let_jobs_end(self) -> None:
         """Native code takes over only a worker with no jobs, which a busy one seldom is."""
-        jobs, deadline = self.jobs, monotonic_ns() + BRIEF_NS
+        jobs, now = self.jobs, monotonic_ns()
+        # Beside a long job, new ones would be held back again and again for nothing.
+        hopeless = now - next(iter(jobs.running)).started_ns > BRIEF_NS
+        deadline = now if hopeless else now + BRIEF_NS
         while jobs.running and (patience := deadline - monotonic_ns()) > 0:
             if not (handle := self._watch.wait_for_word(patience)):
                 break

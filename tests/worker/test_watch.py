@@ -18,6 +18,7 @@ from offloadd import board
 from offloadd.backends.base import Bound
 from offloadd.worker import repeats
 from offloadd.worker._watch import Repeater, Watch
+from offloadd.worker.loop import Loop
 from offloadd.worker.pinned import Pinned
 from offloadd.worker.plan import Move
 from offloadd.worker.state import Job, Session
@@ -321,3 +322,16 @@ def test_a_full_table_starts_afresh(worker):
         worker.client.push(encode(submit(2, stream=stream)))
         assert worker.run()[1] == known
         worker.ring.pop()
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_new_jobs_are_not_held_back_for_a_change_over_that_a_long_one_rules_out(monkeypatch, long):
+    now, waits = 10 * repeats.BRIEF_NS, []
+    monkeypatch.setattr("offloadd.worker.loop.monotonic_ns", lambda: now)
+    running = [SimpleNamespace(started_ns=at) for at in (0 if long else now - 1, now)]
+    jobs = SimpleNamespace(running=running, may_repeat=False, repeating=SimpleNamespace(streak=300))
+    Loop._let_jobs_end(
+        SimpleNamespace(jobs=jobs, _watch=SimpleNamespace(wait_for_word=waits.append))
+    )
+    assert waits == ([] if long else [repeats.BRIEF_NS])
+    assert jobs.repeating.streak == 0
