@@ -1,6 +1,7 @@
 """Jobs that native code has started side by side are, once handed back, like any others."""
 
 import os
+import signal
 import sys
 
 import numpy as np
@@ -87,9 +88,15 @@ def test_they_end_one_by_one_in_order_and_the_books_balance(gathering):
     assert (rig.device.queued, rig.device.jobs_failed, rig.device.faults) == (0, 0, 0)
 
 
-def test_the_one_beyond_the_limit_on_streams_waits_its_turn(gathering):
-    rig = gathering("streams = 2")
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_the_one_beyond_the_limit_on_streams_waits_its_turn(gathering, reloaded):
+    rig = gathering("" if reloaded else "streams = 2")
     holders = [Holder(rig.daemon) for _ in range(3)]
+    if reloaded:  # Then each still has a lane of its own.
+        rig.daemon.configure('log_level = "info"\nstreams = 2')
+        rig.daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "reloaded" in rig.daemon.log)
+        holders[0].client.jobs()  # The worker obeys its orders in turn.
     assert rig.start(holders)[0] == 2
     eventually(lambda: (rig.device.running, rig.device.queued) == (2, 2))
     for each in holders:  # These copies need a lane that no kernel may take.
