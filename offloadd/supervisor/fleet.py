@@ -23,7 +23,8 @@ _BREAKDOWNS_WITHIN = 3600
 _FULL_SIZE_WORKERS = 8
 _FEW_STREAMS = 4
 _OPEN_TIME = 120.0
-_SPARE_DELAY = 0.02
+# Longer than a GCC program takes to reach its first result.
+_SPARE_DELAY = 0.05
 _ATTEMPTS = 16
 
 
