@@ -66,13 +66,16 @@ class Channel:
             raise ValueError(f"a channel needs {SIZE} bytes, not {memory.nbytes}")
         self._memory = memory
         self._address = address
-        self.watch = address + _HEADERS
-        """The address of a 32-bit word that is 0 while no record is ready. `take` moves it."""
         self._position = 0
         self._calls = 0
         self._answers = 0
         self._waiting: dict[int, int] = {}
         """The size of the call in each mailbox that awaits an answer."""
+
+    @property
+    def watch(self) -> int:
+        """The address of a 32-bit word that is 0 while no record is ready. `take` moves it."""
+        return self._address + _HEADERS + 4 * (self._position % _RING_UNITS)
 
     def take(self) -> Record | None:
         """The next record, whose room in the ring is freed. CallbackError must end the job."""
@@ -92,7 +95,6 @@ class Channel:
             # On the device the count of calls overflows into the position.
             units += self._calls == 0
         self._position = (self._position + units) & _WORD
-        self.watch = self._address + _HEADERS + 4 * (self._position % _RING_UNITS)
         store32(watch, 0)
         store32(self._address + _CONSUMED, self._position)
         store32(self._address + _CONSUMED_FOR_CALLERS, self._position)
@@ -130,7 +132,6 @@ class Channel:
         """Makes the block ready for another job. No kernel may be using it."""
         self._memory[:_RING] = _CLEARED
         self._position = self._calls = self._answers = 0
-        self.watch = self._address + _HEADERS
         self._waiting.clear()
 
     def _call(self, body: bytes) -> Record:

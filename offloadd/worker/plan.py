@@ -61,9 +61,9 @@ class Plan:
         """Where each value goes in the parameters, where it is among the values, and its size."""
         self._map_pointers: list[tuple[int, int]] = []
         self._base = -1
-        self.values: bytes | None = None
-        self.packed = b""
-        """What `parameters` last gave, for those `values`."""
+        self._values: bytes | None = None
+        self._packed = b""
+        """What `parameters` last gave, for those `_values`."""
 
         ran = Ran(device)
         if self.has_kernel:
@@ -104,14 +104,14 @@ class Plan:
     def parameters(self, values: bytes, base: int) -> bytes:
         """The kernel's parameter block, for a job whose maps lie at `base`."""
         if base != self._base:
-            self._base, self.values = base, None
+            self._base, self._values = base, None
             for at, offset in self._map_pointers:
                 self._block[at : at + 8] = (base + offset).to_bytes(8, "little")
-        if values != self.values:
+        if values != self._values:
             for at, start, size in self.value_runs:
                 self._block[at : at + size] = values[start : start + size]
-            self.values, self.packed = values, bytes(self._block)
-        return self.packed
+            self._values, self._packed = values, bytes(self._block)
+        return self._packed
 
     def _plan_kernel(self, session: Session, ran: Ran) -> None:
         launch = self.launch

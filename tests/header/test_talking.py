@@ -113,7 +113,6 @@ def test_counters_that_wrap_lose_nothing(lane):
         struct.pack_into("<I", lane.memory, 128 * line, value)
     lane.channel._calls = lane.channel._answers = calls
     lane.channel._position = position
-    lane.channel.watch += 4 * (position % RING_UNITS)
     out = np.zeros(300, np.int64)
     lane.run("callers", np.int32(1), out, teams=6, threads=50, callback=square)
     assert np.array_equal(out, np.arange(300) ** 2)

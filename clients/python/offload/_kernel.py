@@ -115,8 +115,7 @@ class Kernel:
             recipe = self._recipes[key]
         except (KeyError, TypeError):
             recipe = self._new_recipe(key, given, *key[1:])
-        # Only this very object counts as the default, and is left out of the message.
-        values = recipe.values.pack(args) if recipe.values.count else b""
+        values = recipe.values.pack(args)
 
         ticket = Ticket(m.Submit(0, recipe.launch, values), recipe.route, get_ident())
         ticket.image, ticket.args = lease, args

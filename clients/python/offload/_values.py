@@ -42,7 +42,6 @@ class Values:
     def __init__(self) -> None:
         self._packers: list[tuple[int, Packer]] = []
         self._pick: Callable[[Sequence[Any]], Any] = itemgetter(slice(0))
-        self.count = 0
         self._struct: struct.Struct | None = struct.Struct("<")
         """For packing them all in one call, as long as all are plain numbers."""
 
@@ -71,10 +70,11 @@ class Values:
             self._struct = struct.Struct(self._struct.format + code)
         else:
             self._struct = None
-        self.count += 1
         return value
 
     def pack(self, args: Sequence[Any]) -> bytes:
+        if not self._packers:
+            return b""  # Only this very object counts as the default, which a message leaves out.
         if self._struct:
             try:
                 return self._struct.pack(*self._pick(args))
