@@ -8,6 +8,7 @@ on a quiet context. No other call may wait for a kernel: that kernel could be wa
 worker to answer a callback.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -84,9 +85,10 @@ class Bound(NamedTuple):
     """Work for one stream, which must be idle. The first three are addresses."""
 
     start: int
-    """Of `int start(void *launch)`, which needs no GIL. Unless it gives 0, only uploads ran.
+    """Of `int start(void *launch, int quiet)`, which needs no GIL. It *waits* only if `quiet`.
 
-    Only `Stream.check` reports a failure that comes later.
+    The caller first sets the stream's flag to 0. Unless it gives 0, only uploads ran. Only
+    `Stream.check` reports a failure that comes later.
     """
     launch: int
     params: int
@@ -103,7 +105,7 @@ class Stream(Protocol):
 
     @property
     def flag(self) -> int:
-        """The host address of a 32-bit word that changes only as `mark` says."""
+        """The host address of a 32-bit word that the device changes only as `mark` says."""
 
     def upload(self, device: int, host: int, size: int) -> None: ...
 
@@ -115,6 +117,12 @@ class Stream(Protocol):
 
     def launch(self, prepared: Any, params: bytes, channel: int) -> None:
         """Runs a kernel. `params` is laid out by `Param.offset`; `channel` may be 0."""
+
+    def launch_each(self, prepared: Any, runs: Sequence[bytes], channel: int, quiet: bool) -> None:
+        """`launch` with each of these parameters, which are of one size. *Waits* only if `quiet`.
+
+        After a failure, some of them may have run.
+        """
 
     def mark(self) -> None:
         """Changes `flag`, once, when all earlier work has ended. One mark is pending at a time."""

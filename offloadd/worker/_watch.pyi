@@ -33,7 +33,7 @@ class Repeats:
         has_effects: bool,
         submit: tuple[bytes, int, int, int],
         done: tuple[bytes, int, int],
-        value_runs: bytes,
+        value_places: bytes,
         copies: tuple[bytes, bytes, bool],
         launch: tuple[int, int, int],
         /,
@@ -41,7 +41,7 @@ class Repeats:
         """False if there are too many. None of this is checked.
 
         `submit` has the offsets of its one-byte id and of its values, and their size. `done` has
-        those of its id and its run time, eight bytes each. `value_runs` is `Plan.value_runs` as
+        those of its id and its run time, eight bytes each. `value_places` is `Plan.value_places` as
         32-bit numbers. `copies` are for the host to make before and after, as 64-bit numbers, and
         whether the latter overwrite inputs. `launch` is the addresses of a `Bound`, which `owner`
         keeps alive.

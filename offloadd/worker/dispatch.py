@@ -292,7 +292,7 @@ class Dispatcher:
             shop.printing += 1
         job.started_ns = monotonic_ns()
         lane = self.running[job] = self._free.pop()
-        lane.start(job)
+        lane.start(job, not self.quiet.kernels)
         if plan.has_kernel:
             job.session.running += 1
             if not self.quiet.kernels:

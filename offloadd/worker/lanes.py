@@ -19,7 +19,7 @@ from offloadd.worker import channel, shortcut
 from offloadd.worker._watch import Watch
 from offloadd.worker.events import Events
 from offloadd.worker.pinned import Pinned
-from offloadd.worker.plan import Plan
+from offloadd.worker.plan import Plan, inward, outward
 from offloadd.worker.printed import Printed
 from offloadd.worker.state import Job
 from offloadd.worker.tracing import Tracer
@@ -80,7 +80,8 @@ class Lane:
         self.on_done = self._done
         self._on_record = self.relay
 
-    def start(self, job: Job) -> None:
+    def start(self, job: Job, quiet: bool) -> None:
+        """`quiet` says that no kernel is running."""
         self.job = job
         job.lane = self
         plan = job.plan
@@ -92,7 +93,7 @@ class Lane:
             elif plan.shortcut and plan.shortcut.values == job.submit.values:
                 self._run_on_pinned_memory(job)
             elif plan.in_one_go:
-                self._run_in_one_go(job)
+                self._run_in_one_go(job, quiet)
             else:
                 self._run_in_steps(job)
         except DeviceFault:
@@ -135,37 +136,43 @@ class Lane:
             job.plan.shortcut.note_usual(job.submit.values, monotonic_ns() - job.started_ns)
         self._on_end(job)
 
-    def _run_in_one_go(self, job: Job) -> None:
-        plan, stream, base, stage = job.plan, self.stream, job.base, job.stage
-        self._copy_in(job, stage)
-        if plan.has_kernel:
-            stream.launch(plan.prepared, plan.parameters(job.submit.values, base), 0)
-            job.launched = True
-        if plan.downloads:
-            self._copy_out(job, stage)
+    def _run_in_one_go(self, job: Job, quiet: bool) -> None:
+        self._copy_in(job, job.stage)
+        if job.plan.has_kernel:
+            self._launch(job, job.base, quiet=quiet)
+        if job.plan.downloads:
+            self._copy_out(job, job.stage)
         self._mark(self.on_done)
 
     def _run_on_pinned_memory(self, job: Job) -> None:
-        params = job.plan.parameters(job.submit.values, self._copy_near(job.plan, job.stage))
-        self.stream.launch(job.plan.prepared, params, 0)
-        job.launched = job.near = True
+        self._launch(job, self._copy_near(job.plan, job.stage))
+        job.near = True
         self._mark(self.on_done)
+
+    def _launch(self, job: Job, base: int, channel: int = 0, *, quiet: bool = False) -> None:
+        plan, values = job.plan, job.submit.values
+        if plan.runs == 1:
+            self.stream.launch(plan.prepared, plan.parameters(values, base), channel)
+            job.launched = True
+        else:
+            job.launched = True  # The first may run even if a later one fails.
+            runs = plan.parameters_of_runs(values, base)
+            self.stream.launch_each(plan.prepared, runs, channel, quiet)
 
     def _copy_near(self, plan: Plan, stage: int) -> int:
         """Puts the inputs in the lane's pinned memory, and gives its address on the device."""
-        near = self.near
-        for offset, _, host, on_stage, size in plan.uploads:
-            _native.copy(near.host + offset, host + on_stage * stage, size)
-        return near.device
+        for copy in inward(plan.uploads, self.near.host, stage):
+            _native.copy(*copy)
+        return self.near.device
 
     def _copy_back(self, job: Job) -> None:
-        plan, near = job.plan, self.near
+        plan = job.plan
         assert plan.shortcut
         if job.verdict is None:
             if plan.overwrites_input:
                 self.record.mark_effects()
-            for offset, _, host, on_stage, size in plan.downloads:
-                _native.copy(host + on_stage * job.stage, near.host + offset, size)
+            for copy in outward(plan.downloads, self.near.host, job.stage):
+                _native.copy(*copy)
         plan.shortcut.note_taken(monotonic_ns() - job.started_ns)
         if plan.shortcut.values is None and plan.lone_runs:
             job.session.forget_repeats()
@@ -175,14 +182,15 @@ class Lane:
         self.advance()
 
     def _copy_in(self, job: Job, stage: int) -> None:
-        for device, in_scratch, host, on_stage, size in job.plan.uploads:
-            self.stream.upload(device + in_scratch * job.base, host + on_stage * stage, size)
-        for target, source, size in job.plan.copies:
-            self.stream.copy(target, source, size)
+        if job.plan.uploads:
+            for copy in inward(job.plan.uploads, job.base, stage):
+                self.stream.upload(*copy)
+        for copy in job.plan.copies:
+            self.stream.copy(*copy)
 
     def _copy_out(self, job: Job, stage: int) -> None:
-        for device, in_scratch, host, on_stage, size in job.plan.downloads:
-            self.stream.download(host + on_stage * stage, device + in_scratch * job.base, size)
+        for copy in outward(job.plan.downloads, job.base, stage):
+            self.stream.download(*copy)
 
     def poke(self) -> None:
         """Something that the job may be waiting for has changed."""
@@ -230,7 +238,7 @@ class Lane:
 
     def _run(self, job: Job) -> Steps:
         """A job that needs attention on the way. It yields to wait for a mark, or when parked."""
-        plan, stream, base, tracing = job.plan, self.stream, job.base, self._tracer.on
+        plan, tracing = job.plan, self._tracer.on
         if tracing:
             self._tracer.add("queued", job, job.admitted_ns)
         try:
@@ -246,8 +254,7 @@ class Lane:
             if plan.uses_channel or plan.prints:
                 yield from self._launch_and_listen(job)
             elif plan.has_kernel:
-                stream.launch(plan.prepared, plan.parameters(job.submit.values, base), 0)
-                job.launched = True
+                self._launch(job, job.base)
                 if plan.overwrites_input:
                     self._mark(self._on_mark)
                     yield
@@ -331,8 +338,7 @@ class Lane:
         listen = partial(
             Events, job, reader, self._watch, self._on_record, self.record.mark_effects
         )
-        self.stream.launch(plan.prepared, plan.parameters(job.submit.values, job.base), address)
-        job.launched = True
+        self._launch(job, job.base, address)
         self._mark(self._on_mark)
         if reader:
             job.events = listen()

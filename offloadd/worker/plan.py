@@ -9,7 +9,7 @@ from offload_protocol import signatures
 from offload_protocol.arena import round_up
 from offload_protocol.codec import encode
 from offload_protocol.errors import InvalidArgument
-from offload_protocol.limits import MAP_ALIGNMENT
+from offload_protocol.limits import MAP_ALIGNMENT, MAX_RUN_PARAMETERS
 from offload_protocol.messages import Alias, Launch, Map, Ran, Resident, Transfer, Value
 from offloadd.backends.base import Copies
 from offloadd.policy import geometry
@@ -36,7 +36,7 @@ def inward(moves: list[Move], base: int, stage: int) -> Copies:
 
 
 def outward(moves: list[Move], base: int, stage: int) -> Copies:
-    return [(host, device, size) for device, host, size in inward(moves, base, stage)]
+    return [(m.host + m.on_stage * stage, m.device + m.in_scratch * base, m.size) for m in moves]
 
 
 class Plan:
@@ -50,6 +50,7 @@ class Plan:
         self.held += [session.segments[handle] for handle in launch.segments()]
         self.prepared: Any = None
         self.has_kernel = bool(launch.kernel)
+        self.runs = launch.runs or 1
         self.prints = self.uses_channel = False
         self.scratch = self.values_size = 0
         self.maps: dict[int, Region] = {}
@@ -57,7 +58,7 @@ class Plan:
         self.uploads: list[Move] = []
         self.downloads: list[Move] = []
         self.copies: list[tuple[int, int, int]] = []
-        self.value_runs: list[tuple[int, int, int]] = []
+        self.value_places: list[tuple[int, int, int]] = []
         """Where each value goes in the parameters, where it is among the values, and its size."""
         self._map_pointers: list[tuple[int, int]] = []
         self._base = -1
@@ -68,8 +69,8 @@ class Plan:
         ran = Ran(device)
         if self.has_kernel:
             self._plan_kernel(session, ran)
-        elif launch.args:
-            raise InvalidArgument("a job with arguments must name a kernel")
+        elif launch.args or self.runs > 1:
+            raise InvalidArgument("a job with arguments or several runs must name a kernel")
         self.ran = Raw(encode(ran))
         self.uploads += [_transfer(write, session, parent) for write in launch.writes]
         self.downloads += [_transfer(read, session, parent) for read in launch.reads]
@@ -87,14 +88,16 @@ class Plan:
         self.in_one_go = not (self.uses_channel or self.prints or self.overwrites_input)
         """Whether all of it can be queued at once, with nothing to do until it ends."""
         moves = self.scratch or self.stage_end or self.uploads or self.downloads or self.copies
-        self.bare = self.has_kernel and self.in_one_go and not moves
+        self.simple = self.has_kernel and self.runs == 1 and not (self.uses_channel or self.prints)
+        """Whether it is one run of a kernel that has nothing to say."""
+        self.bare = self.simple and not moves
         """Whether it is nothing but a launch."""
         self.proven = False
         """The driver has accepted its launch before."""
         self.lone_runs = 0
         """How often it ran as its connection's only job, since repeats were last forgotten."""
         self.shortcut: Shortcut | None = None
-        if self.has_kernel and not (self.uses_channel or self.prints or launch.buffers()):
+        if self.simple and not launch.buffers():
             self.shortcut = Shortcut() if 0 < self.scratch <= shortcut.SIZE else None
 
     @property
@@ -108,10 +111,15 @@ class Plan:
             for at, offset in self._map_pointers:
                 self._block[at : at + 8] = (base + offset).to_bytes(8, "little")
         if values != self._values:
-            for at, start, size in self.value_runs:
+            for at, start, size in self.value_places:
                 self._block[at : at + size] = values[start : start + size]
             self._values, self._packed = values, bytes(self._block)
         return self._packed
+
+    def parameters_of_runs(self, values: bytes, base: int) -> list[bytes]:
+        blocks = self.parameters(values, base)
+        size = len(blocks) // self.runs
+        return [blocks[run * size : (run + 1) * size] for run in range(self.runs)]
 
     def _plan_kernel(self, session: Session, ran: Ran) -> None:
         launch = self.launch
@@ -140,22 +148,33 @@ class Plan:
                     _append_merging(moves, Move(at, 1, host, on_stage, arg.size))
 
     def _plan_parameters(self, session: Session, entry: Entry) -> None:
+        params = signatures.parameters(entry.info, self.launch.args)
+        size = signatures.block_size(params)
+        if self.runs > 1 and self.runs * size > MAX_RUN_PARAMETERS:
+            raise InvalidArgument(
+                f"{self.runs} runs have {self.runs * size} bytes of parameters; "
+                f"the limit is {MAX_RUN_PARAMETERS}, so split them among several jobs"
+            )
+        self._block = bytearray(self.runs * size)
+        for run in range(self.runs):
+            for index, param in enumerate(params):
+                self._plan_argument(session, index, run, run * size + param.offset)
+
+    def _plan_argument(self, session: Session, index: int, run: int, at: int) -> None:
         args = self.launch.args
-        params = signatures.parameters(entry.info, args)
-        self._block = bytearray(max((p.offset + p.size for p in params), default=0))
-        for index, (param, arg) in enumerate(zip(params, args, strict=True)):
-            if isinstance(arg, Alias):
-                if arg.argument >= index or not isinstance(args[arg.argument], Map):
-                    raise InvalidArgument("an alias must name an earlier argument that is a map")
-                self._map_pointers.append((param.offset, self.maps[arg.argument].address))
-            elif isinstance(arg, Map):
-                self._map_pointers.append((param.offset, self.maps[index].address))
-            elif isinstance(arg, Resident):
-                address = _within(session.buffers[arg.buffer], arg.offset, 0, "buffer")
-                self._block[param.offset : param.offset + 8] = address.to_bytes(8, "little")
-            elif isinstance(arg, Value):
-                self.value_runs.append((param.offset, self.values_size, arg.size))
-                self.values_size += arg.size
+        arg = args[index]
+        if isinstance(arg, Alias):
+            if arg.argument >= index or not isinstance(args[arg.argument], Map):
+                raise InvalidArgument("an alias must name an earlier argument that is a map")
+            index, arg = arg.argument, args[arg.argument]
+        if isinstance(arg, Map):
+            self._map_pointers.append((at, _within(self.maps[index], run * arg.stride, 0, "map")))
+        elif isinstance(arg, Resident):
+            address = _within(session.buffers[arg.buffer], arg.offset, 0, "buffer")
+            self._block[at : at + 8] = address.to_bytes(8, "little")
+        elif isinstance(arg, Value):
+            self.value_places.append((at, self.values_size, arg.size))
+            self.values_size += arg.size
 
     def _plan_copies(self, session: Session) -> None:
         for copy in self.launch.copies:

@@ -103,7 +103,7 @@ def _needs_no_attention(job: Job) -> bool:
         return plan.shortcut.values is not None
     if plan.shortcut and not plan.shortcut.varies:
         return False  # It must go on finding out whether the shortcut would pay.
-    return plan.has_kernel and plan.in_one_go and not plan.copies and plan.scratch <= SCRATCH
+    return plan.simple and plan.in_one_go and not plan.copies and plan.scratch <= SCRATCH
 
 
 def teach(job: Job, lane: Lane, lane_number: int) -> bool:
@@ -126,7 +126,7 @@ def teach(job: Job, lane: Lane, lane_number: int) -> bool:
         # With other values, the shortcut might be far slower.
         _submit_with_holes(submit, any_values=not job.near),
         _done_with_holes(m.Done(_WIDE, plan.ran, 0, _WIDE)),
-        _packed("I", [] if job.near else plan.value_runs),
+        _packed("I", [] if job.near else plan.value_places),
         (_packed("Q", by_host[0]), _packed("Q", by_host[1]), plan.overwrites_input),
         (bound.start, bound.launch, bound.params),
     )

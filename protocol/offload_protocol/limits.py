@@ -14,6 +14,10 @@ MAX_INLINE = 1 << 20
 MAX_SUBMIT = 32 << 10
 """A `submit` message, less its inline data."""
 MAX_ARGUMENTS = 512
+MAX_RUNS = 64
+"""Of the kernel in one job. A driver that is given very many at once may make its caller wait."""
+MAX_RUN_PARAMETERS = 16 << 10
+"""The parameters of all the runs of a job that has several."""
 MAX_IMAGE = 256 << 20
 MAX_NAME = 4096
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct
 
 from offload_protocol import errors
 from offload_protocol.images.model import KernelInfo
-from offload_protocol.limits import MAX_ARGUMENTS, MAX_INLINE, MAX_NAME
+from offload_protocol.limits import MAX_ARGUMENTS, MAX_INLINE, MAX_NAME, MAX_RUNS
 
 Id = Annotated[int, Meta(ge=1, le=(1 << 62))]
 Natural = Annotated[int, Meta(ge=0, le=(1 << 62))]
@@ -41,6 +41,7 @@ class Map(Argument, tag="map"):
     target: Natural | None = None
     segment: Natural = 0
     element: Name = ""
+    stride: Natural = 0
 
 
 class Resident(Argument, tag="buffer"):
@@ -86,6 +87,7 @@ class Launch(Part):
     reads: tuple[Transfer, ...] = ()
     uses: tuple[Id, ...] = ()
     event_window: Natural = 0
+    runs: Annotated[int, Meta(ge=0, le=MAX_RUNS)] = 0
 
     def buffers(self) -> set[int]:
         named = {arg.buffer for arg in self.args if isinstance(arg, Resident)}

@@ -44,6 +44,10 @@ def parameters(kernel: KernelInfo, args: Sequence[Argument]) -> Sequence[Param]:
     return kernel.params
 
 
+def block_size(params: Sequence[Param]) -> int:
+    return max((param.offset + param.size for param in params), default=0)
+
+
 def position(kernel: KernelInfo, index: int) -> str:
     name = kernel.params[index].name if kernel.params else ""
     return f"argument {index + 1}{f' ({name})' if name else ''} of kernel {kernel.name!r}"

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from offload_protocol.errors import DeviceFault, InvalidArgument, InvalidImage, OutOfMemory
+from offload_protocol.limits import MAX_RUNS
 from offloadd.backends.base import GRANULE, RESIDENT_BASE, RESIDENT_SPAN
 from tests.backends.contract.cases import Children, each_target, in_child
 from tests.backends.contract.cases import children as children
 from tests.backends.contract.child import ChildDied, Descriptor
-from tests.backends.contract.rig import ONE, Pinned, Rig, finish, flag, wait_until
+from tests.backends.contract.rig import ONE, Pinned, Rig, finish, flag, start_bound, wait_until
 from tests.backends.contract.targets import Target
 
 LAST_GRANULE = RESIDENT_BASE + RESIDENT_SPAN - GRANULE
@@ -155,11 +156,31 @@ def test_a_bound_launch_takes_turns_with_others_on_its_stream(rig: Rig) -> None:
         before, params = flag(stream), struct.pack("Pi", out.device, turn)
         if bound and turn % 3:
             ctypes.memmove(bound.params + 8, params[8:], 4)
-            assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bound.start)(bound.launch) == 0
+            start_bound(stream, bound, True)
         else:
             stream.repeat(prepared, params, False)
-        wait_until(lambda before=before: flag(stream) != before, stream)
+            wait_until(lambda before=before: flag(stream) != before, stream)
         assert out.ints[turn] == turn
+
+
+@each_target()
+@in_child
+def test_the_runs_of_a_chain_keep_their_order_values_and_geometry(rig: Rig) -> None:
+    stream, out = rig.stream, rig.pinned()
+    append, locate = rig.module.kernel("append").prepare(ONE, ONE, 0), rig.module.kernel("locate")
+    for turn in range(12):
+        out.ints[:] = 0
+        blocks = [struct.pack("Pi", out.device, run * turn) for run in range(MAX_RUNS)]
+        stream.launch_each(append, blocks, 0, True)
+        finish(stream)
+        assert out.ints[1 : MAX_RUNS + 1].tolist() == [run * turn for run in range(MAX_RUNS)]
+    for turn in range(12):
+        out.ints[:] = 0
+        threads = 2 + turn % 3
+        blocks = [struct.pack("P", out.device + at) for at in (0, 400)]
+        stream.launch_each(locate.prepare(ONE, (threads, 1, 1), 0), blocks, 0, True)
+        finish(stream)
+        assert out.ints[:100].max() == out.ints[100:].max() == threads - 1
 
 
 @each_target()

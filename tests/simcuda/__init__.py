@@ -59,8 +59,9 @@ def environment(
     """Variables to add to a process's environment. Twins and the log are kept in `directory`.
 
     `version` is as cuDriverGetVersion gives it, and `build` ends the library's file name.
-    `missing` names calls that the driver lacks. `refused` may hold `cuStreamWriteValue32`, which
-    then exists and fails, and `address-hint`, which puts a reservation elsewhere than asked.
+    `missing` names calls that the driver lacks. `refused` may hold `cuStreamWriteValue32` or
+    `cuGraphInstantiateWithFlags`, which then exists and fails, and `address-hint`, which puts a
+    reservation elsewhere than asked.
     With `function-addresses` a function named in an initializer is NULL, and with
     `addresses-without-code` it is so only in a PTX unit that defines no function.
     `init_error` and `context_error` are CUDA error codes. A process that starts the driver while
@@ -116,8 +117,9 @@ def events(directory: Path, kind: str) -> list[tuple[int, str]]:
     """The process id and the detail of each logged event of one kind, oldest first.
 
     The kinds, with their details: init; context ORDINAL; compile; load; unload; launch KERNEL;
-    fault CODE; wait CALL, for a call that met an unfinished kernel; and allocate, free, create,
-    import, unmap, register and unregister, each with BYTES.
+    fault CODE; wait CALL, for a call that met an unfinished kernel; graph NODES and replay NODES,
+    as one is made and launched; and allocate, free, create, import, unmap, register and
+    unregister, each with BYTES.
     """
     log = directory / "simcuda.log"
     lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []

@@ -15,8 +15,8 @@ EXPORT Status cuGetProcAddress_v2(const char *name, void **function, int version
   (void)version, (void)flags;
   static const Call own[] = {
       CALL(cuDriverGetVersion), {"cuGetProcAddress", (void *)cuGetProcAddress_v2}, {0}};
-  const Call *parts[] = {own,          device_calls, memory_calls, exportable_calls,
-                         stream_calls, link_calls,   module_calls, launch_calls};
+  const Call *parts[] = {own,        device_calls, memory_calls, exportable_calls, stream_calls,
+                         link_calls, module_calls, launch_calls, graph_calls};
   *function = NULL;
   for (size_t part = 0; part < COUNT(parts); part++)
     for (const Call *call = parts[part]; call->name; call++)

@@ -2,13 +2,6 @@
 #include "sim.h"
 
 typedef struct {
-  unsigned teams[3], threads[3], shared_bytes;
-  Stream *stream;
-  void *attributes;
-  unsigned attribute_count;
-} Config;
-
-typedef struct {
   Work work;
   simcuda_launch launch;
   _Alignas(16) char params[];
@@ -54,27 +47,27 @@ static bool sets_up_a_service(const Symbol *kernel) {
   return first;
 }
 
-static Status cuLaunchKernelEx(const Config *config, const Symbol *kernel, void **separate_params,
-                               void **extra) {
-  TRY(enter());
-  if (separate_params || config->attribute_count)
-    return NOT_SUPPORTED;
-  if (!kernel || !config->stream)
+Status find_params(const Symbol *kernel, void **extra, const void **params, size_t *size) {
+  if (!kernel)
     return INVALID_HANDLE;
-  TRY(check_geometry(config, kernel));
-
-  const void *params = NULL;
-  size_t size = 0;
+  *params = NULL;
+  *size = 0;
   for (; extra && (uintptr_t)extra[0] != EXTRA_END; extra += 2)
     if ((uintptr_t)extra[0] == EXTRA_BUFFER)
-      params = extra[1];
+      *params = extra[1];
     else
-      size = *(size_t *)extra[1];
-  if (size > kernel->size)
+      *size = *(size_t *)extra[1];
+  if (*size > kernel->size)
     return LAUNCH_OUT_OF_RESOURCES;
   /* A real driver takes a block that is too short, and the kernel reads junk. We refuse it. */
-  if (size < kernel->size || (size && !params))
-    return INVALID_VALUE;
+  return *size < kernel->size || (*size && !*params) ? INVALID_VALUE : SUCCESS;
+}
+
+Status launch_kernel(const Config *config, const Symbol *kernel, const void *params, size_t size) {
+  TRY(enter());
+  if (!config->stream)
+    return INVALID_HANDLE;
+  TRY(check_geometry(config, kernel));
 
   bool from_client = strcmp(kernel->name, WARM_UP_KERNEL);
   if (from_client) {
@@ -104,6 +97,17 @@ static Status cuLaunchKernelEx(const Config *config, const Symbol *kernel, void 
   memcpy(queued->launch.threads, config->threads, sizeof config->threads);
   submit(config->stream, &queued->work);
   return SUCCESS;
+}
+
+static Status cuLaunchKernelEx(const Config *config, const Symbol *kernel, void **separate_params,
+                               void **extra) {
+  TRY(enter());
+  if (separate_params || config->attribute_count)
+    return NOT_SUPPORTED;
+  const void *params;
+  size_t size;
+  TRY(find_params(kernel, extra, &params, &size));
+  return launch_kernel(config, kernel, params, size);
 }
 
 const Call launch_calls[] = {CALL(cuLaunchKernelEx), {0}};

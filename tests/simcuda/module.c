@@ -100,6 +100,9 @@ static Status cuModuleLoadData(Module **made, const void *code) {
 
 static Status cuModuleUnload(Module *module) {
   TRY(enter());
+  /* A real driver would leave the graph dangling. We refuse it. */
+  if (module->graph_nodes)
+    return INVALID_VALUE;
   TRY(wait_for_quiet("cuModuleUnload"));
   for (Symbol *symbol = module->image.symbols; symbol; symbol = symbol->next) {
     if (symbol->kind == VARIABLE)

@@ -51,7 +51,7 @@ typedef struct {
 } Call;
 #define CALL(name) {#name, (void *)name}
 extern const Call device_calls[], memory_calls[], exportable_calls[], stream_calls[], link_calls[],
-    module_calls[], launch_calls[];
+    module_calls[], launch_calls[], graph_calls[];
 
 /* settings.c */
 const char *setting(const char *name);
@@ -170,9 +170,23 @@ void run_kernel(void (*plain)(const simcuda_launch *), const struct offload_kern
 typedef struct Module {
   Image image;
   Twin *twin;
+  long graph_nodes;
 } Module;
 /* The back end runs this kernel, which does nothing, in every context. The log leaves it out. */
 #define WARM_UP_KERNEL "offloadd_warm_up"
+
+/* launch.c */
+typedef struct {
+  unsigned teams[3], threads[3], shared_bytes;
+  Stream *stream;
+  void *attributes;
+  unsigned attribute_count;
+} Config;
+Status find_params(const Symbol *kernel, void **extra, const void **params, size_t *size);
+Status launch_kernel(const Config *, const Symbol *kernel, const void *params, size_t size);
+
+/* stream.c */
+Status cuMemsetD32Async(void *target, uint32_t value, size_t count, Stream *);
 
 /* output.c */
 /* What stands in for one of the C library's printing functions in a twin, or NULL. */

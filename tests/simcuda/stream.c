@@ -61,7 +61,7 @@ static Status cuMemsetD8Async(void *target, unsigned char value, size_t size, St
                  (Transfer){{.run = run_set_bytes}, target, NULL, size, value});
 }
 
-static Status cuMemsetD32Async(void *target, uint32_t value, size_t count, Stream *stream) {
+Status cuMemsetD32Async(void *target, uint32_t value, size_t count, Stream *stream) {
   bool valid = (uintptr_t)target % 4 == 0 && covered(ON_DEVICE | PINNED, target, 4 * count);
   return enqueue(stream, valid, (Transfer){{.run = run_set_words}, target, NULL, count, value});
 }

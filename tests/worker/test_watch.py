@@ -74,8 +74,9 @@ class Device:
     def bind(self, prepared, params, uploads, downloads):
         block = ctypes.create_string_buffer(params, len(params))
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-        def start(_):
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        def start(_, quiet):
+            self.was_quiet = quiet
             if not self.error:
                 self.launches.append((block.raw, *self._status.running()))
                 self.flag.value += self.ends_at_once
@@ -114,7 +115,7 @@ class Worker:
             has_effects=True,
             overwrites_input=False,
             ran=RAN,
-            value_runs=[(0, 0, 1), (4, 1, 2)] if known.values else [],
+            value_places=[(0, 0, 1), (4, 1, 2)] if known.values else [],
         )
         vars(plan).update(differences)
         job = Job(self.session, None, known, b"", 0, plan, near=bool(near))
@@ -245,6 +246,7 @@ def test_a_connections_repeat_starts_and_ends_while_anothers_runs(worker):
     assert (token, running) == (id, slow)
     assert [decode_reply(body).id for body in other.client] == [7, 8]
     assert {each.session for each in other.device.launches[-1][1:]} == {7, 8}
+    assert worker.device.was_quiet and not other.device.was_quiet
     words = worker.board.words
     assert (words[board.DONE], words[board.JOBS], words[board.RUNNING]) == (2, 1, 1)
     assert worker.board.busy_ns(started + 10**12) >= 10**12

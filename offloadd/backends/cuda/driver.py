@@ -66,6 +66,17 @@ OPTIONAL = {
     ),
     # Without it, a mark is a memset of one word.
     "write_value": ("cuStreamWriteValue32",),
+    # Without it, a repeated chain is launched kernel by kernel. graph.c takes them in this order.
+    "graphs": (
+        "cuGraphCreate",
+        "cuGraphAddKernelNode",
+        "cuGraphAddBatchMemOpNode",
+        "cuGraphInstantiateWithFlags",
+        "cuGraphExecKernelNodeSetParams",
+        "cuGraphLaunch",
+        "cuGraphExecDestroy",
+        "cuGraphDestroy",
+    ),
     # Without it, resident memory is a plain allocation, which ends with its process.
     "exportable_memory": (
         "cuMemAddressReserve",

@@ -2,29 +2,16 @@
  *
  * The two driver calls take 7 us, which is more than the worker's loop needs for all the rest of a
  * job. So a worker with many small kernels to start doubles its rate by not making them itself.
- * A bound launch is for callers that are not Python at all. launcher.py mirrors the structures. */
-#define _GNU_SOURCE 1
+ * A bound launch is for callers that are not Python at all. */
+#include "launcher.h"
+
 #include <pthread.h>
 #include <semaphore.h>
-#include <stddef.h>
 
 #include "spin.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
 /* More than there are streams, each of which has one launch pending at most. */
 enum { QUEUE = 64, AWAKE_NS = 200000 };
-
-struct config { /* CUlaunchConfig */
-  unsigned teams[3], threads[3], shared_bytes;
-  void *stream, *attributes;
-  unsigned attribute_count;
-};
-
-struct launch {
-  struct config config;
-  void *function;
-};
 
 struct slot { /* one for each stream */
   void *stream, *flag, **extra;
@@ -40,9 +27,9 @@ struct copy {
 
 struct bound { /* a launch with parameters and copies of its own, for one stream */
   struct launch launch;
-  void **extra;
+  char *params;
+  struct chain *chain;
   struct slot *slot;
-  const uint32_t *flag; /* as the host sees it */
   const struct copy *uploads, *downloads;
   size_t upload_count, download_count;
 };
@@ -140,14 +127,38 @@ EXPORT int launcher_repeat(struct slot *slot, const struct launch *launch, uint3
   return 0;
 }
 
-EXPORT int launcher_start_bound(const struct bound *bound) {
+static int launch_plainly(const struct launch *launch, char *params, size_t size) {
+  return driver.launch(&launch->config, launch->function, NULL, EXTRA(params, size));
+}
+
+EXPORT int launcher_start_chain(struct chain *chain, const struct launch *launch, char *params,
+                                int quiet) {
+  int status = graph_start(chain, launch, params, quiet);
+  if (status != NO_GRAPH) return status;
+  status = 0;
+  for (size_t run = 0; !status && run < chain->runs; run++)
+    status = launch_plainly(launch, params + run * chain->size, chain->size);
+  return status;
+}
+
+/* Once the kernel may be running, a failure must not pass for a refused launch. */
+static int started(struct slot *slot, int status) {
+  if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
+  return 0;
+}
+
+EXPORT int launcher_start_bound(const struct bound *bound, int quiet) {
   struct slot *slot = bound->slot;
+  /* Copies are left out of graphs, where those of 16 KiB were already slower than on a stream. */
+  if (!bound->upload_count && !bound->download_count) {
+    int status = graph_start(bound->chain, &bound->launch, bound->params, quiet);
+    if (status != NO_GRAPH) return started(slot, status);
+  }
   const struct copy *in = bound->uploads, *out = bound->downloads;
   int status = 0;
   for (; !status && in < bound->uploads + bound->upload_count; in++)
     status = driver.upload(in->target, in->source, in->size, slot->stream);
-  if (!status)
-    status = driver.launch(&bound->launch.config, bound->launch.function, NULL, bound->extra);
+  if (!status) status = launch_plainly(&bound->launch, bound->params, bound->chain->size);
   if (status) {
     /* The job will be tried on another stream, and these uploads must not land after it. */
     if (bound->upload_count) driver.synchronize(slot->stream);
@@ -155,9 +166,6 @@ EXPORT int launcher_start_bound(const struct bound *bound) {
   }
   for (; !status && out < bound->downloads + bound->download_count; out++)
     status = driver.download(out->target, out->source, out->size, slot->stream);
-  /* The marks that Python counts have the top bit clear, so the two kinds never meet. */
-  uint32_t mark = (__atomic_load_n(bound->flag, __ATOMIC_RELAXED) + 1) | UINT32_C(1) << 31;
-  if (!status) status = driver.write_value(slot->stream, slot->flag, mark, 0);
-  if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
-  return 0;
+  if (!status) status = driver.write_value(slot->stream, slot->flag, BOUND_MARK, 0);
+  return started(slot, status);
 }

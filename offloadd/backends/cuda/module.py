@@ -8,8 +8,9 @@ from offloadd.backends.base import Dim3, KernelLimits
 from offloadd.backends.cuda import occupancy
 from offloadd.backends.cuda.devices import Device
 from offloadd.backends.cuda.driver import Driver
+from offloadd.backends.cuda.launcher import Chains, Launch, LaunchConfig
 from offloadd.backends.cuda.status import Status, failure
-from offloadd.backends.cuda.stream import Prepared, prepare_launch
+from offloadd.backends.cuda.stream import Prepared
 
 
 class CudaKernel:
@@ -18,6 +19,7 @@ class CudaKernel:
         self._device = device
         self._function = function
         self._info = info
+        self.chains = Chains()
         self.stack_bytes = self._attribute("LOCAL_SIZE_BYTES")
         self.limits = KernelLimits(
             max_threads=self._attribute("MAX_THREADS_PER_BLOCK"),
@@ -61,7 +63,8 @@ class CudaKernel:
         return max(per_unit, 1) * device.units, threads
 
     def prepare(self, teams: Dim3, threads: Dim3, shared_bytes: int) -> Prepared:
-        return prepare_launch(int(self._function), self._info, teams, threads, shared_bytes)
+        config = LaunchConfig(tuple(teams), tuple(threads), shared_bytes)
+        return Prepared(Launch(config, int(self._function)), self._info, self.chains)
 
 
 class CudaModule:
@@ -119,5 +122,7 @@ class CudaModule:
         return int(address), int(size)
 
     def unload(self) -> None:
+        for kernel in self._kernels.values():
+            kernel.chains.drop()
         self._kernels.clear()
         self._driver.call(f"unload {self._label}", "cuModuleUnload", self._handle)

@@ -2,13 +2,12 @@
 
 import ctypes
 import itertools
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_size_t, c_void_p
 
-from offload_protocol.errors import DeviceFault, InvalidArgument
+from offload_protocol.errors import DeviceFault, InvalidArgument, OffloadError
 from offload_protocol.images.model import KernelInfo
-from offloadd.backends.base import Bound, Copies, Dim3, Stranded
+from offloadd.backends.base import Bound, Copies, Stranded
 from offloadd.backends.cuda import launcher
 from offloadd.backends.cuda.driver import Driver
 from offloadd.backends.cuda.status import Status, failure
@@ -16,10 +15,11 @@ from offloadd.backends.cuda.status import Status, failure
 # Each flag has a cache line to itself, so that polling one doesn't slow the write to another.
 _FLAG_STRIDE = 64
 _MAX_PARAM_BYTES = 32764
+# Never 0, which a flag is set to before a bound launch, nor the value that one leaves.
+_MOST_MARKS = 0x7FFF_FFFF
 _STREAM_NON_BLOCKING = 1
 _PARAM_END, _PARAM_BUFFER_POINTER, _PARAM_BUFFER_SIZE = range(3)
 
-_put_address = struct.Struct("<Q").pack_into
 # A 64-bit value in the form that ctypes passes on with no further work.
 _argument = c_void_p.from_param
 
@@ -28,16 +28,33 @@ _libc = ctypes.CDLL(None)
 _stdout = c_void_p.in_dll(_libc, "stdout")
 
 
-Prepared = tuple[launcher.LaunchConfig, object, object, KernelInfo, launcher.Launch]
-"""The configuration, it and the function as arguments for the driver, the kernel, and the whole."""
+class Prepared:
+    __slots__ = ("argument", "chains", "config", "function", "kernel", "launch")
 
+    def __init__(
+        self, launch: launcher.Launch, kernel: KernelInfo, chains: launcher.Chains
+    ) -> None:
+        self.launch = launch
+        self.kernel = kernel
+        self.chains = chains
+        self.config = launch.config
+        self.argument = ctypes.byref(launch)
+        """The driver takes it for the configuration, with which it starts."""
+        self.function = _argument(launch.function)
 
-def prepare_launch(
-    function: int, kernel: KernelInfo, teams: Dim3, threads: Dim3, shared_bytes: int
-) -> Prepared:
-    config = launcher.LaunchConfig(tuple(teams), tuple(threads), shared_bytes)
-    launch = launcher.Launch(config, function)  # It starts with the configuration.
-    return launch.config, ctypes.byref(launch), _argument(function), kernel, launch
+    def block(self, params: bytes, channel: int) -> bytes:
+        """The driver refuses a block that is longer than the kernel's, even by padding."""
+        if len(params) > _MAX_PARAM_BYTES:
+            raise InvalidArgument(
+                f"{self.kernel.name!r} got {len(params)} bytes of parameters; "
+                f"the limit is {_MAX_PARAM_BYTES}"
+            )
+        if not self.kernel.from_header:
+            return params
+        return params + bytes(-len(params) % 8) + channel.to_bytes(8, "little")
+
+    def refusal(self, status: int) -> OffloadError:
+        return failure(status, f"launch kernel {self.kernel.name!r}")
 
 
 def create_streams(
@@ -70,34 +87,23 @@ def create_streams(
 class _Parameters:
     """A kernel's parameters, and the list of `extra` options that gives them to the driver."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self) -> None:
         # The channel's address may follow them, at the next multiple of 8.
-        buffer = (ctypes.c_char * (room + 16))()
-        self.address = ctypes.addressof(buffer)
+        buffer = (ctypes.c_char * (_MAX_PARAM_BYTES + 16))()
         self._bytes = memoryview(buffer).cast("B")
         self._size = c_size_t()
         self._extra = (c_void_p * 5)(
             _PARAM_BUFFER_POINTER,
-            self.address,
+            ctypes.addressof(buffer),
             _PARAM_BUFFER_SIZE,
             ctypes.addressof(self._size),
             _PARAM_END,
         )
 
-    def pack(self, kernel: KernelInfo, params: bytes, channel: int) -> int | None:
+    def hold(self, block: bytes) -> int | None:
         """The address of the options, if there are to be any."""
-        size = len(params)
-        if size > _MAX_PARAM_BYTES:
-            raise InvalidArgument(
-                f"{kernel.name!r} got {size} bytes of parameters; the limit is {_MAX_PARAM_BYTES}"
-            )
-        self._bytes[:size] = params
-        if kernel.from_header:
-            size = (size + 7) & ~7
-            _put_address(self._bytes, size, channel)
-            size += 8
-        # The driver refuses a block that is longer than the kernel's, even by padding.
-        self._size.value = size
+        size = self._size.value = len(block)
+        self._bytes[:size] = block
         return ctypes.addressof(self._extra) if size else None
 
 
@@ -133,7 +139,7 @@ class CudaStream:
         self._slot_argument = ctypes.byref(self._slot)
 
         # The driver copies the parameters during the call, so one buffer serves every launch.
-        self._parameters = _Parameters(_MAX_PARAM_BYTES)
+        self._parameters = _Parameters()
         self._packed: tuple[bytes, Prepared | None, int] = b"", None, 0
         self._extra_or_none: object = None
 
@@ -162,16 +168,29 @@ class CudaStream:
             raise failure(status, f"clear {size} bytes at {device:#x}")
 
     def launch(self, prepared: Prepared, params: bytes, channel: int) -> None:
-        config, config_argument, function, kernel, _ = prepared
         if (params, prepared, channel) != self._packed:
-            self._pack(kernel, params, channel)
-            self._packed = params, prepared, channel
-        config.stream = self._address
-        if status := self._launch(config_argument, function, None, self._extra_or_none):
-            raise failure(status, f"launch kernel {kernel.name!r}")
+            self._pack(prepared, params, channel)
+        prepared.config.stream = self._address
+        if status := self._launch(prepared.argument, prepared.function, None, self._extra_or_none):
+            raise prepared.refusal(status)
+
+    def launch_each(
+        self, prepared: Prepared, runs: Sequence[bytes], channel: int, quiet: bool
+    ) -> None:
+        if self._native is None:
+            for params in runs:
+                self.launch(prepared, params, channel)
+            return
+        first = prepared.block(runs[0], channel)
+        tail = first[len(runs[0]) :]
+        chain = ctypes.byref(prepared.chains.get(self._address, None, len(runs), len(first)))
+        prepared.config.stream = self._address
+        blocks = tail.join(runs) + tail
+        if status := self._native.start_chain(chain, prepared.argument, blocks, quiet):
+            raise prepared.refusal(status)
 
     def repeat(self, prepared: Prepared, params: bytes, may_defer: bool) -> None:
-        self._marks = value = (self._marks + 1) & 0x7FFF_FFFF
+        self._marks = value = self._marks % _MOST_MARKS + 1
         if self._native is None:
             self.launch(prepared, params, 0)
             # The kernel may be running by now, so this failure must not pass for a refused launch.
@@ -179,29 +198,31 @@ class CudaStream:
                 self._slot.status = status
             return
         if (params, prepared, 0) != self._packed:
-            self._pack(prepared[3], params, 0)
-            self._packed = params, prepared, 0
-        if status := self._native.repeat(self._slot_argument, prepared[1], value, may_defer):
-            raise failure(status, f"launch kernel {prepared[3].name!r}")
+            self._pack(prepared, params, 0)
+        if status := self._native.repeat(self._slot_argument, prepared.argument, value, may_defer):
+            raise prepared.refusal(status)
 
     def bind(
         self, prepared: Prepared, params: bytes, uploads: Copies, downloads: Copies
     ) -> Bound | None:
         if self._native is None:
             return None
-        own = _Parameters(len(params))
-        extra = own.pack(prepared[3], params, 0)
-        bound = launcher.Bound(prepared[4], extra, ctypes.addressof(self._slot), self.flag)
+        block = prepared.block(params, 0)
+        own = ctypes.create_string_buffer(block)
+        chain = ctypes.pointer(prepared.chains.get(self._address, self._slot.flag, 1, len(block)))
+        address = ctypes.addressof(own)
+        bound = launcher.Bound(prepared.launch, address, chain, ctypes.addressof(self._slot))
         bound.launch.config.stream = self._address
         bound.set_copies(uploads, downloads)
-        return Bound(self._native.start_bound, ctypes.addressof(bound), own.address, (bound, own))
+        return Bound(self._native.start_bound, ctypes.addressof(bound), address, (bound, own))
 
-    def _pack(self, kernel: KernelInfo, params: bytes, channel: int) -> None:
-        self._slot.extra = extra = self._parameters.pack(kernel, params, channel)
+    def _pack(self, prepared: Prepared, params: bytes, channel: int) -> None:
+        self._slot.extra = extra = self._parameters.hold(prepared.block(params, channel))
         self._extra_or_none = _argument(extra)
+        self._packed = params, prepared, channel
 
     def mark(self) -> None:
-        self._marks = value = (self._marks + 1) & 0x7FFF_FFFF
+        self._marks = value = self._marks % _MOST_MARKS + 1
         if self._write_value is not None:
             # With flags 0 the write follows a fence, so all earlier results are visible with it.
             status = self._write_value(self._handle, self._flag_on_device, value, 0)

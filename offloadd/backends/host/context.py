@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Sequence
 
 from offload_protocol.errors import DeviceFault, InvalidImage, OutOfMemory
 from offload_protocol.images.model import Variant
@@ -37,6 +38,12 @@ class HostStream:
             self._handle, prepared, bytes(params), len(params), channel
         ):
             raise _refused(error)
+
+    def launch_each(
+        self, prepared: runtime.Launch, runs: Sequence[bytes], channel: int, quiet: bool
+    ) -> None:
+        for params in runs:
+            self.launch(prepared, params, channel)
 
     def repeat(self, prepared: runtime.Launch, params: bytes, may_defer: bool) -> None:
         self.launch(prepared, params, 0)

@@ -13,6 +13,7 @@ A thread sleeps on the signal that the backlog needs, so that no call has to.
 import ctypes
 import threading
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from offload_protocol.errors import DeviceFault, InvalidArgument, OffloadError
@@ -115,6 +116,12 @@ class Stream:
         self._submit(
             _Dispatch(prepared.packet, channel.to_bytes(_CHANNEL_SIZE, "little") + kernarg)
         )
+
+    def launch_each(
+        self, prepared: Launch, runs: Sequence[bytes], channel: int, quiet: bool
+    ) -> None:
+        for params in runs:
+            self.launch(prepared, params, channel)
 
     def repeat(self, prepared: Launch, params: bytes, may_defer: bool) -> None:
         self.launch(prepared, params, 0)

@@ -29,7 +29,6 @@ struct job {
   struct ring *ring;
   uint64_t id;
   int64_t started_ns;
-  uint32_t old_flag;
 };
 
 typedef struct {
@@ -77,10 +76,10 @@ static bool start(RepeaterObject *self, const struct entry *from) {
   memcpy(record->submit, self->message, record->size = size);
   record->session = repeat->session;
   SET(record->state, repeat->has_effects ? EFFECTS : CLEAN);
-  job.old_flag = *job.lane->flag;
+  SET(*job.lane->flag, 0);
   job.started_ns = spin_now();
   copy_all(repeat->before);
-  if (repeat->start(repeat->launch)) {
+  if (repeat->start(repeat->launch, !self->job_count)) {
     SET(record->state, FREE);
     return false;
   }
@@ -94,7 +93,7 @@ static bool start(RepeaterObject *self, const struct entry *from) {
   /* With no GIL, the token is only borrowed until `run` returns. */
   struct list *words = &self->watch->words;
   words->entries[words->count++] =
-      (struct entry){.word = job.lane->flag, .seen = job.old_flag, .token = job.lane->on_done};
+      (struct entry){.word = job.lane->flag, .token = job.lane->on_done};
   return true;
 }
 
@@ -137,7 +136,7 @@ static bool serve(RepeaterObject *self, int64_t idle_ns, int64_t running_ns, int
     if (!ring && watch->words.last < other_words) return true;
     /* A reply takes far less time than a launch, so all of those go first. */
     for (struct job *job = self->jobs; job < self->jobs + self->job_count;)
-      if (__atomic_load_n(job->lane->flag, __ATOMIC_ACQUIRE) != job->old_flag) finish(self, job);
+      if (__atomic_load_n(job->lane->flag, __ATOMIC_ACQUIRE)) finish(self, job);
       else job++;
     if (ring && !start(self, ring)) return true;
     patience = idle_ns;

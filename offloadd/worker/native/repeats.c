@@ -26,8 +26,9 @@ static bool matches(const struct repeat *repeat, const unsigned char *message, s
       memcmp(shifted + after_values, known + after_values, repeat->submit_size - after_values))
     return false;
   const unsigned char *values = shifted + repeat->values_at;
-  for (const struct value_run *run = repeat->runs; run < repeat->runs + repeat->run_count; run++)
-    memcpy(repeat->parameters + run->parameter_at, values + run->value_at, run->size);
+  const struct value_place *place = repeat->places, *end = place + repeat->place_count;
+  for (; place < end; place++)
+    memcpy(repeat->parameters + place->parameter_at, values + place->value_at, place->size);
   return true;
 }
 
@@ -43,21 +44,21 @@ const struct repeat *repeats_match(RepeatsObject *self, const unsigned char *mes
 static PyObject *add(PyObject *object, PyObject *args) {
   RepeatsObject *self = (RepeatsObject *)object;
   struct repeat new;
-  Py_ssize_t runs_size;
+  Py_ssize_t places_size;
   unsigned long long start, launch, parameters;
   if (!PyArg_ParseTuple(args, "OKIp(y#nnn)(y#nn)y#(y#y#p)(KKK)", &new.owner, &new.session,
                         &new.lane, &new.has_effects, &new.submit, &new.submit_size, &new.id_at,
                         &new.values_at, &new.values_size, &new.done, &new.done_size,
-                        &new.done_id_at, &new.run_ns_at, &new.runs, &runs_size, &new.before.each,
-                        &new.before.bytes, &new.after.each, &new.after.bytes, &new.overwrites_input,
-                        &start, &launch, &parameters))
+                        &new.done_id_at, &new.run_ns_at, &new.places, &places_size,
+                        &new.before.each, &new.before.bytes, &new.after.each, &new.after.bytes,
+                        &new.overwrites_input, &start, &launch, &parameters))
     return NULL;
   if (self->count == MOST_REPEATS) Py_RETURN_FALSE;
   struct repeat *known = PyMem_Realloc(self->known, (self->count + 1) * sizeof *known);
   if (!known) return PyErr_NoMemory();
   new.arguments = Py_NewRef(args);
-  new.run_count = runs_size / sizeof *new.runs;
-  new.start = (int (*)(void *))(uintptr_t)start;
+  new.place_count = places_size / sizeof *new.places;
+  new.start = (int (*)(void *, int))(uintptr_t)start;
   new.launch = (void *)(uintptr_t)launch;
   new.parameters = (unsigned char *)(uintptr_t)parameters;
   self->known = known;

@@ -3,7 +3,7 @@
 
 enum { MOST_REPEATS = 32 };
 
-struct value_run {
+struct value_place {
   uint32_t parameter_at, value_at, size;
 };
 
@@ -24,10 +24,10 @@ struct repeat {
   const unsigned char *submit, *done;
   Py_ssize_t submit_size, id_at, values_at, values_size;
   Py_ssize_t done_size, done_id_at, run_ns_at;
-  const struct value_run *runs;
-  size_t run_count;
+  const struct value_place *places;
+  size_t place_count;
   struct copies before, after;
-  int (*start)(void *);
+  int (*start)(void *, int quiet);
   void *launch;
   unsigned char *parameters;
   uint64_t session;

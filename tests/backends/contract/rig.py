@@ -16,7 +16,16 @@ import numpy as np
 from offload_protocol.devices import DeviceInfo
 from offload_protocol.images import reader
 from offload_protocol.images.model import Variant
-from offloadd.backends.base import GRANULE, RESIDENT_BASE, Backend, Context, Dim3, Module, Stream
+from offloadd.backends.base import (
+    GRANULE,
+    RESIDENT_BASE,
+    Backend,
+    Bound,
+    Context,
+    Dim3,
+    Module,
+    Stream,
+)
 
 ONE = (1, 1, 1)
 PATIENCE = 60
@@ -51,6 +60,18 @@ def finish(stream: Stream) -> None:
     before = flag(stream)
     stream.mark()
     wait_until(lambda: flag(stream) != before, stream)
+
+
+def try_bound(stream: Stream, bound: Bound, quiet: bool) -> int:
+    ctypes.c_uint32.from_address(stream.flag).value = 0
+    start = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(bound.start)
+    return start(bound.launch, quiet)
+
+
+def start_bound(stream: Stream, bound: Bound, quiet: bool) -> None:
+    """Also waits for its mark."""
+    assert try_bound(stream, bound, quiet) == 0
+    wait_until(lambda: flag(stream), stream)
 
 
 class Rig:

@@ -1,6 +1,5 @@
 """Each optional driver call has a way round it. The contract suite runs with all of them absent."""
 
-import ctypes
 import os
 import struct
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from offloadd.backends.base import GRANULE, RESIDENT_BASE, Stranded
 from offloadd.backends.cuda.driver import OPTIONAL
 from tests.backends.contract.cases import each_target, in_child
 from tests.backends.contract.child import Child
-from tests.backends.contract.rig import ONE, Rig, finish
+from tests.backends.contract.rig import ONE, Rig, finish, try_bound
 
 Simulated = Callable[..., Child]
 
@@ -67,7 +66,7 @@ def refuse_a_bound_launch(rig: Rig) -> None:
     too_wide = rig.module.kernel("store").prepare(ONE, (2048, 1, 1), 0)
     upload = target.device, source.host, 1 << 20
     bound = stream.bind(too_wide, struct.pack("P", target.device), [upload], [])
-    assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(bound.start)(bound.launch)
+    assert try_bound(stream, bound, True)
     assert target.bytes[-1], "the upload could land after the job had been run another way"
     finish(stream)
     stream.check()
