@@ -27,6 +27,8 @@ ROWS: dict[str, Callable[[Bench], None]] = {
         speed.empty,
         speed.small,
         speed.varied,
+        speed.batch,
+        speed.chain,
         speed.millisecond,
         speed.callback,
         speed.shared,

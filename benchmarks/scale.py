@@ -10,8 +10,8 @@ _FLAT = 1.25
 _SAME_SIZE = 1.05
 _MOST_MEMORY = 100 << 20
 _BURST = 100
-# Jobs for each connection. A worker takes its shortest way only once a launch has run a few times.
-_WARM_UP = 20
+# Jobs for each connection. A worker is at its quickest only once a launch has run some 75 times.
+_WARM_UP = 100
 
 _ROOMY = """window = 1048576
 [limits]

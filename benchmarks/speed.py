@@ -24,6 +24,7 @@ from benchmarks.player import Command, Player, Work, crowd, warm_up
 from benchmarks.results import Figure
 
 _SMALL = 256
+_ITEMS = 5000
 _PROCESSES = 12
 _MPS = "MPS"
 
@@ -43,6 +44,32 @@ def varied(bench: Bench) -> None:
     work = Work("varied", _SMALL)
     figures = bench.interleave([*ours, peer], work, rounds=10, count=bench.pick(500, 50))
     bench.compare(f"{_SMALL} B and a new value", figures, ours, peer)
+
+
+def batch(bench: Bench) -> None:
+    """As `small`, but through `kernel.map`, each item with an array of its own."""
+    peer, items = bench.peer(STOCK), bench.pick(_ITEMS, 100)
+
+    def turn(name: str) -> list[float]:
+        if name == peer:
+            return bench.player(name).play(Work("small", _SMALL), bench.pick(500, 50)).samples
+        return _each_of(bench, name, Work("batch", items))
+
+    figures = bench.take_turns([PYTHON, peer], bench.pick(4, 1), turn)
+    bench.compare(f"{_SMALL} B, item of a map", figures, {PYTHON: None}, peer)
+
+
+def chain(bench: Bench) -> None:
+    """Steps on one buffer, each with a new value. The driver queues them all and then waits."""
+    peer, work = bench.peer(DRIVER), Work("chain", bench.pick(_ITEMS, 100))
+    figures = bench.take_turns(
+        [PYTHON, peer], bench.pick(4, 1), lambda name: _each_of(bench, name, work)
+    )
+    bench.compare("Step of a mapped chain", figures, {PYTHON: None}, peer)
+
+
+def _each_of(bench: Bench, name: str, work: Work) -> list[float]:
+    return [seconds / work.size for seconds in bench.player(name).play(work, 3).samples]
 
 
 def _latency(bench: Bench, title: str, work: Work, ours: Targets) -> None:

@@ -48,6 +48,12 @@ static void run_callback(long size) {
   callback();
 }
 
+static void run_chain(long steps) {
+  while (steps--) callback();
+}
+
+static void check_chain(long steps, long runs) { expect(counter, steps * runs); }
+
 static void run_spin(long nanoseconds) {
   for (uint64_t end = now() + nanoseconds; now() < end;) {
   }
@@ -64,6 +70,7 @@ int main(void) {
       {"duplex", prepare_data, run_large, NULL, check_data},
       {"ordinary", prepare_data, run_large, NULL, check_data},
       {"callback", prepare_counter, run_callback, NULL, check_counter},
+      {"chain", prepare_counter, run_chain, NULL, check_chain},
       {"spin", prepare_counter, run_spin, NULL, check_counter},
       {0},
   });

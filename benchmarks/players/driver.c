@@ -33,7 +33,7 @@ CALLS(DECLARE)
 
 enum { CUDA_12 = 12000, NON_BLOCKING = 1, WARP = 32 };
 
-static handle empty, increment, spin, streams[2];
+static handle empty, increment, add, spin, streams[2];
 static unsigned *host[2];
 static address device[2];
 
@@ -57,6 +57,7 @@ static void open_device(void) {
   CALL(cuModuleLoadData, &module, read_file(setting("BENCH_KERNELS"), &size));
   CALL(cuModuleGetFunction, &empty, module, "empty");
   CALL(cuModuleGetFunction, &increment, module, "increment");
+  CALL(cuModuleGetFunction, &add, module, "add");
   CALL(cuModuleGetFunction, &spin, module, "spin");
   for (int i = 0; i < 2; i++) CALL(cuStreamCreate, &streams[i], NON_BLOCKING);
 }
@@ -133,8 +134,8 @@ static void check_duplex(long size, long runs) {
   check_copies(size, runs);
 }
 
-static void prepare_spin(long nanoseconds) {
-  (void)nanoseconds;
+static void prepare_count(long size) {
+  (void)size;
   reserve(sizeof **host);
   *host[0] = 0;
   CALL(cuMemcpyHtoDAsync, device[0], host[0], sizeof **host, streams[0]);
@@ -146,12 +147,23 @@ static void run_spin(long nanoseconds) {
   CALL(cuStreamSynchronize, streams[0]);
 }
 
-static void check_spin(long nanoseconds, long runs) {
-  (void)nanoseconds;
+static void expect_count(unsigned wanted) {
   CALL(cuMemcpyDtoHAsync, host[0], device[0], sizeof **host, streams[0]);
   CALL(cuStreamSynchronize, streams[0]);
-  expect(*host[0], runs);
+  expect(*host[0], wanted);
 }
+
+static void check_spin(long nanoseconds, long runs) {
+  (void)nanoseconds;
+  expect_count(runs);
+}
+
+static void run_chain(long steps) {
+  for (long step = 1; step <= steps; step++) launch(add, 1, step);
+  CALL(cuStreamSynchronize, streams[0]);
+}
+
+static void check_chain(long steps, long runs) { expect_count(runs * steps * (steps + 1) / 2); }
 
 static void run_first(long size) {
   prepare_small(size);
@@ -164,7 +176,8 @@ int main(void) {
       {"small", prepare_small, run_small, NULL, check_small},
       {"shared", prepare_copies, run_copies, NULL, check_copies},
       {"duplex", prepare_copies, run_duplex, NULL, check_duplex},
-      {"spin", prepare_spin, run_spin, NULL, check_spin},
+      {"spin", prepare_count, run_spin, NULL, check_spin},
+      {"chain", prepare_count, run_chain, NULL, check_chain},
       {"first", NULL, run_first, NULL, check_small},
       {0},
   });

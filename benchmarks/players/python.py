@@ -21,6 +21,7 @@ from offload import Client, Kernel, Module, connect, from_, tofrom
 
 Words = NDArray[np.uint32]
 _WARP = 32
+_ROW = 256
 _LONG = struct.Struct("q")
 
 
@@ -131,6 +132,24 @@ def varied(request: Request) -> None:
     _expect_filled(data, runs * (runs + 1) // 2)
 
 
+def batch(request: Request) -> None:
+    kernel, data = _kernel("increment"), _filled(request.size * _ROW, shared=False)
+    rows, n = data.reshape(request.size, -1), _ROW // 4
+    runs = request.repeat(
+        lambda: kernel.map([(n, tofrom(row)) for row in rows], teams=1, threads=_WARP)
+    )
+    _expect_filled(data, runs)
+
+
+def chain(request: Request) -> None:
+    kernel, steps = _kernel("add"), range(1, request.size + 1)
+    with _client(0).zeros(1, np.uint32) as total:
+        runs = request.repeat(
+            lambda: kernel.map([(step, total) for step in steps], teams=1, threads=1)
+        )
+        _expect(int(total.read()[0]), runs * sum(steps) % 2**32)
+
+
 def first(request: Request) -> None:
     data = _filled(request.size, shared=False)
 
@@ -220,7 +239,10 @@ def _cost_when_queued(depth: int) -> int:
         return (submitting + monotonic_ns() - start) // depth
 
 
-_WORKS = (empty, connections, small, varied, first, ordinary, shared, duplex, spin, callback, queue)
+_WORKS = (
+    *(empty, connections, small, varied, batch, chain, first),
+    *(ordinary, shared, duplex, spin, callback, queue),
+)
 
 
 def main() -> None:

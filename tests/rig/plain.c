@@ -21,6 +21,14 @@ OFFLOAD_KERNEL(copy_through, long n, const int *from, int *scratch, int *to) {
 /* Any other order of two steps gives another result. */
 OFFLOAD_KERNEL(step, long n, unsigned *state, unsigned k) { EACH(i, n) state[i] = state[i] * 31 + k; }
 
+OFFLOAD_KERNEL(count_in_input, int *input, int *out) { *out = ++*input; }
+
+struct page {
+  char bytes[4000];
+};
+
+OFFLOAD_KERNEL(last_of_page, struct page page, int *out) { *out = page.bytes[3999]; }
+
 struct mixed {
   char tag;
   double weight;

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offload._buffer import BaseBuffer, BufferForm
-from offload._core.arrays import Piece, check_byte_order, shared_memory
+from offload._core.arrays import Piece, check_byte_order, same_view, shared_memory
 from offload._core.link import Lease, Link
 from offload._core.ticket import checked_launch
 from offload._maps import Mapping, Scratch
@@ -26,9 +26,9 @@ _ROUTE_STEP = 8 << 20
 
 
 class Given:
-    """One job's arguments, sorted by kind. `forms` is all that the launch depends on."""
+    """One job's arguments, sorted by kind. The launch depends only on `forms` and `places`."""
 
-    __slots__ = ("arrays", "buffers", "forms")
+    __slots__ = ("arrays", "buffers", "forms", "places")
 
     def __init__(
         self, args: Sequence[Any], link: Link, kernel: KernelInfo, const: set[int]
@@ -37,6 +37,8 @@ class Given:
         self.arrays: list[Piece] = []
         self.buffers: list[tuple[Lease, bool]] = []
         """Each with whether the job may write it."""
+        self.places: tuple[tuple[int, int, int], ...] = ()
+        """The argument, segment and offset of each shared array."""
         forms: list[Any] = []
         for arg in args:
             kind = type(arg)
@@ -54,9 +56,14 @@ class Given:
                 forms.append(value_form(arg, kernel, len(forms)))
         for piece in self.arrays:  # Only now, as an array given twice goes both its ways.
             array, shared = piece.array, piece.shared
-            place = None if shared is None else (shared.lease.handle, piece.start - shared.address)
-            forms[piece.index] = piece.reads, piece.writes, array.dtype, array.nbytes, place
+            forms[piece.index] = piece.reads, piece.writes, array.dtype, array.nbytes
+            if shared is not None:
+                self.places += ((piece.index, shared.lease.handle, piece.start - shared.address),)
         self.forms = tuple(forms)
+
+    def aliased(self) -> set[int]:
+        """The arguments whose array is given again."""
+        return {form.argument for form in self.forms if isinstance(form, _AliasForm)}
 
     def _map(self, index: int, mapping: Mapping, link: Link, kernel: KernelInfo) -> Hashable:
         data = mapping._data
@@ -65,7 +72,7 @@ class Given:
         piece = Piece(data, index, mapping._reads, mapping._writes)
         for other in self.arrays:
             if piece.start < other.end and other.start < piece.end:
-                if _same_view(piece, other):
+                if same_view(piece, other):
                     other.reads |= mapping._reads
                     other.writes |= mapping._writes
                     return _AliasForm(other.index)
@@ -88,19 +95,27 @@ class _AliasForm(NamedTuple):
 class Recipe:
     """What is the same for all jobs whose arguments have the same forms."""
 
-    def __init__(self, kernel: KernelInfo, given: Given, launch: m.Launch) -> None:
+    def __init__(
+        self, kernel: KernelInfo, given: Given, launch: m.Launch, strides: dict[int, int]
+    ) -> None:
+        """An argument in `strides` has a stack of arrays, one for each of the launch's runs."""
         signatures.check_count(kernel, len(given.forms))
         self.values = Values()
         self.sources: dict[int, int] = {}
         self.targets: dict[int, int] = {}
         self.stage_size = 0
+        self._strides = strides
+        self._sizes = {
+            piece.index: strides.get(piece.index, 0) * launch.runs or piece.array.nbytes
+            for piece in given.arrays
+        }
         self._lay_out([piece for piece in given.arrays if piece.shared is None])
         arrays = {piece.index: piece for piece in given.arrays}
         launch.args = tuple(
             self._map(arrays[index]) if index in arrays else self._other(kernel, index, form)
             for index, form in enumerate(given.forms)
         )
-        signatures.parameters(kernel, launch.args)
+        self.parameters_size = signatures.block_size(signatures.parameters(kernel, launch.args))
         self.launch = checked_launch(launch)
         memory = launch.mapped_bytes() // _ROUTE_STEP * _ROUTE_STEP
         self.route = launch.image, launch.kernel, launch.device, memory
@@ -108,7 +123,7 @@ class Recipe:
     def _lay_out(self, staged: list[Piece]) -> None:
         """In the worker's order, `to`, `tofrom`, `from`, so that neighbours share one copy."""
         staged.sort(key=lambda piece: (not piece.reads, piece.writes))
-        in_place = sum(piece.array.nbytes for piece in staged) >= _IN_PLACE_FROM
+        in_place = sum(self._sizes[piece.index] for piece in staged) >= _IN_PLACE_FROM
         for piece in staged:
             if piece.reads:
                 self.sources[piece.index] = self._place(piece)
@@ -121,13 +136,14 @@ class Recipe:
 
     def _place(self, piece: Piece) -> int:
         offset = self.stage_size
-        self.stage_size += round_up(max(piece.array.nbytes, 1), MAP_ALIGNMENT)
+        self.stage_size += round_up(max(self._sizes[piece.index], 1), MAP_ALIGNMENT)
         return offset
 
     def _map(self, piece: Piece) -> m.Map:
         array, shared = piece.array, piece.shared
         check_byte_order(array.dtype)
-        arg = m.Map(array.nbytes, element=_element(array.dtype))
+        arg = m.Map(self._sizes[piece.index], element=_element(array.dtype))
+        arg.stride = self._strides.get(piece.index, 0)
         if shared is None:
             arg.source, arg.target = self.sources.get(piece.index), self.targets.get(piece.index)
         else:
@@ -156,10 +172,3 @@ class Recipe:
 def _element(dtype: np.dtype[Any] | None) -> str:
     """Records and strings are taken on trust."""
     return f"{dtype.kind}{dtype.itemsize}" if dtype is not None and dtype.kind in "biufc" else ""
-
-
-def _same_view(one: Piece, other: Piece) -> bool:
-    if (one.start, one.end, one.array.dtype) != (other.start, other.end, other.array.dtype):
-        return False
-    alike = (one.array.shape, one.array.strides) == (other.array.shape, other.array.strides)
-    return alike or (one.plain and other.plain)

@@ -146,6 +146,9 @@ class Driver:
             raise failure(status, action)
         return result
 
+    def address(self, name: str) -> int:
+        return self._addresses[name]
+
     def direct(self, name: str) -> Callable[..., int]:
         """A listed call as a bare C function, which returns its status and releases the GIL.
 

@@ -113,7 +113,7 @@ class Launcher:
         with_thread = len(os.sched_getaffinity(0)) > 1
         library.launcher_start(*map(driver.direct, _CALLS), c_void_p(context), with_thread)
         if "graphs" in driver.features:
-            calls = [ctypes.cast(driver.direct(name), c_void_p) for name in OPTIONAL["graphs"]]
+            calls = [driver.address(name) for name in OPTIONAL["graphs"]]
             library.graph_enable((c_void_p * len(calls))(*calls), c_void_p(context))
         self.start_chain: Callable[..., int] = library.launcher_start_chain
         self.repeat: Callable[..., int] = library.launcher_repeat

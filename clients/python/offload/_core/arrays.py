@@ -83,6 +83,13 @@ class Piece:
         return np.ndarray(self.array.shape, self.array.dtype.newbyteorder("="), memoryview(memory))
 
 
+def same_view(one: Piece, other: Piece) -> bool:
+    if (one.start, one.end, one.array.dtype) != (other.start, other.end, other.array.dtype):
+        return False
+    alike = (one.array.shape, one.array.strides) == (other.array.shape, other.array.strides)
+    return alike or (one.plain and other.plain)
+
+
 def as_array(data: Any, writable: bool) -> Array:
     """The caller's own memory where it is to be written, and otherwise perhaps a copy."""
     array = data if type(data) is np.ndarray else _convert(data, writable)

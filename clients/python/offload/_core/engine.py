@@ -107,6 +107,11 @@ class Engine:
             link.attended = True
         return True
 
+    def poll(self) -> None:
+        """Takes the replies that have come."""
+        with self.link.lock:
+            self.link.drain()
+
     def wait(self, ticket: Ticket, timeout: float | None = None) -> bool:
         """Until the job ends, printing its text unless another thread reads its events."""
         if ticket.outcome is None:

@@ -1,16 +1,18 @@
 """Loaded images and their kernels."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from anyio.lowlevel import checkpoint
 
 from offload import _job
 from offload import _kernel as blocking
-from offload._kernel import Callbacks, Dims
+from offload._binder import Dims
+from offload._job import Result
+from offload._kernel import Callbacks
 from offload.aio._driver import Driver
 from offload.aio._job import Job
-from offload_protocol.errors import InvalidArgument
+from offload_protocol.errors import InvalidArgument, OffloadError
 from offload_protocol.images.model import Param
 
 
@@ -73,11 +75,50 @@ class Kernel:
         """Starts a job. It waits only while too many are unanswered, or to copy large inputs."""
         await checkpoint()
         kernel = self._blocking
-        ticket = kernel._ticket(args, teams, threads, shared_bytes, device)
+        ticket = kernel._binder.ticket(args, teams, threads, shared_bytes, device)
         if stream is not None or after is not None or priority or timeout is not None or callbacks:
             kernel._set_options(ticket, stream, _blocking_jobs(after), priority, timeout, callbacks)
         await self._driver.submit(ticket)
         return Job(self._driver, _job.Job(kernel._client, ticket))
+
+    async def map(
+        self,
+        jobs: Iterable[Sequence[Any]],
+        *,
+        batch: int | None = None,
+        teams: Dims = None,
+        threads: Dims = None,
+        shared_bytes: int = 0,
+        device: str | None = None,
+        stream: Hashable = None,
+        after: Job | Iterable[Job] | None = None,
+        priority: int = 0,
+        timeout: float | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> list[Result]:
+        """Runs the kernel with each tuple of arguments, and waits. Short runs share a job."""
+        await checkpoint()
+        driver, where = self._driver, (teams, threads, shared_bytes, device)
+        course = self._blocking._course(
+            jobs, batch, where, stream, _blocking_jobs(after), priority, timeout, callbacks
+        )
+        try:
+            for ticket, is_new in course:
+                if not is_new:
+                    await driver.wait(ticket)
+                    continue
+                try:
+                    await driver.submit(ticket)
+                except OffloadError as error:
+                    course.refused(error)
+                await checkpoint()
+                driver.engine.poll()
+        except BaseException:
+            for ticket in reversed(course.running):  # So that none starts in another's place.
+                if ticket.submit.id:
+                    driver.engine.cancel(ticket)
+            raise
+        return course.results()
 
 
 def _blocking_jobs(after: Job | Iterable[Job] | None) -> list[_job.Job] | None:

@@ -21,7 +21,8 @@ from numpy.typing import DTypeLike
 from offload._client import Isolation
 from offload._core.arrays import Array, plain_dtype
 from offload._image import Image, StrPath
-from offload._kernel import Callbacks, Dims
+from offload._binder import Dims
+from offload._kernel import Callbacks
 from offload.dask._attachment import Attachment
 from offload.dask._nodes import Need, Node
 from offload.dask._registry import Registry

@@ -1,0 +1,82 @@
+"""Finds the consecutive items of a `map` that one job can run, with the same results."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any
+
+from offload._arguments import Given
+from offload._core.arrays import Piece, same_view
+from offload_protocol.arena import round_up
+from offload_protocol.limits import MAP_ALIGNMENT
+
+Items = Sequence[Sequence[Any]]
+
+# Of the arrays that differ from run to run. Past this their copies take most of the time.
+_MOST_STACKED = 512 << 10
+
+
+class Batch:
+    """The runs of one job. At each argument they have one array, or a stack of one each."""
+
+    def __init__(
+        self, items: Items, sort: Callable[[Sequence[Any]], Given], const: set[int]
+    ) -> None:
+        """Takes as many items as it can. `const` has the positions of the pointers to const."""
+        self.first = first = sort(items[0])
+        self.runs = [first]
+        self.strides: dict[int, int] = {}
+        """By argument, for the stacks."""
+        most = len(items)
+        for args in items[1:]:
+            given = first if args is items[0] and not first.arrays else sort(args)
+            if given.forms != first.forms:
+                break
+            if len(self.runs) == 1:
+                self._choose_stacks(given, const)
+                most = _MOST_STACKED // max(sum(self.strides.values()), 1)
+            if len(self.runs) >= most or (first.arrays and not self._shares_the_rest(given)):
+                break
+            self.runs.append(given)
+
+    def has_hazard(self) -> bool:
+        """Whether a run could miss what an earlier one wrote, as all inputs are copied first."""
+        stacked = (p for given in self.runs[1:] for p in given.arrays if p.index in self.strides)
+        return _any_conflict([*self.first.arrays, *stacked])
+
+    def stack(self) -> list[Piece]:
+        """The job's arrays, each with its offset in its stack. Shared ones are stacked too."""
+        first = self.first
+        first.places = tuple(place for place in first.places if place[0] not in self.strides)
+        pieces = [piece for piece in first.arrays if piece.index not in self.strides]
+        for run, given in enumerate(self.runs):
+            for piece in given.arrays:
+                if stride := self.strides.get(piece.index):
+                    piece.shared = None
+                    piece.source = piece.target = run * stride
+                    pieces.append(piece)
+        return pieces
+
+    def _choose_stacks(self, second: Given, const: set[int]) -> None:
+        aliased = self.first.aliased()
+        for piece, other in zip(self.first.arrays, second.arrays, strict=True):
+            # A kernel may use its copy of an input as scratch, which the next run must not see.
+            stays_true = piece.writes or (piece.index in const and piece.index not in aliased)
+            if not (stays_true and same_view(piece, other)):
+                self.strides[piece.index] = round_up(max(piece.array.nbytes, 1), MAP_ALIGNMENT)
+
+    def _shares_the_rest(self, given: Given) -> bool:
+        return all(
+            piece.index in self.strides or same_view(piece, other)
+            for piece, other in zip(self.first.arrays, given.arrays, strict=True)
+        )
+
+
+def _any_conflict(pieces: Iterable[Piece]) -> bool:
+    end = written_end = 0
+    for piece in sorted(pieces, key=attrgetter("start")):
+        if piece.start < (end if piece.writes else written_end):
+            return True
+        end = max(end, piece.end)
+        if piece.writes:
+            written_end = max(written_end, piece.end)
+    return False

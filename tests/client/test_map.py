@@ -1,0 +1,195 @@
+"""A map gives what submitting its items in turn would, however they are gathered into jobs."""
+
+import random
+
+import numpy as np
+import pytest
+
+import offload
+from offload import aio
+from offload_protocol.limits import MAX_RUNS
+from tests.client.aio_rig import cancel_once_blocked, on_both
+from tests.rig.jobs import ONE
+
+WARP = {"teams": 1, "threads": 32}
+
+
+def sizes(results):
+    """How many items each job ran."""
+    return [results.count(result) for result in dict.fromkeys(results)]
+
+
+def stepped(values, state=0):
+    for k in values:
+        state = (state * 31 + k) % 2**32
+    return state
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("batch", [None, 1, 7, 1000])
+def test_each_item_gets_its_own_values_and_arrays(client, plain, batch, shared):
+    ys = client.empty((150, 70), np.float32) if shared else np.empty((150, 70), np.float32)
+    xs = np.arange(ys.size, dtype=">f4").reshape(70, 150).T
+    ys[:] = 1
+    items = ((70, i, offload.to(xs[i]), offload.tofrom(ys[i])) for i in range(150))
+    results = plain.kernel("saxpy").map(items, batch=batch, **WARP)
+    np.testing.assert_array_equal(ys, 1 + np.arange(150)[:, None] * xs)
+    assert len(results) == 150
+    assert batch is None or max(sizes(results)) == min(batch, MAX_RUNS)
+    assert results[-1].threads[0] == 32
+
+
+@pytest.mark.parametrize("kind", ["buffer", "array", "shared"])
+def test_items_that_write_one_state_run_in_order(client, plain, kind):
+    array = client.empty(1, np.uint32) if kind == "shared" else np.zeros(1, np.uint32)
+    state = client.zeros(1, np.uint32) if kind == "buffer" else offload.tofrom(array)
+    results = plain.kernel("step").map([(1, state, k) for k in range(1000)], batch=50, **ONE)
+    assert (state.read() if kind == "buffer" else array)[0] == stepped(range(1000))
+    assert sizes(results) == [50] * 20
+
+
+def test_one_tuple_may_be_repeated(client, plain):
+    state = client.zeros(1, np.uint32)
+    plain.kernel("step").map([(1, state, 5)] * 3000, **ONE)
+    assert state.read()[0] == stepped([5] * 3000)
+
+
+def test_a_run_never_sees_what_another_left_in_its_copy_of_an_input(plain):
+    scratch, outs = offload.to(np.zeros(1, np.int32)), np.zeros((10, 1), np.int32)
+    items = [(scratch, offload.from_(out)) for out in outs]
+    assert sizes(plain.kernel("count_in_input").map(items, batch=10, **ONE)) == [10]
+    assert (outs == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_overlapping_and_mixed_items_end_up_as_in_program_order(client, plain, seed):
+    chance, data = random.Random(seed), client.empty(4000, np.uint8)
+    data = data if seed % 2 else np.empty_like(data)
+    data[:] = expected = np.arange(4000).astype(np.uint8)
+    items, size, source = [], 8, 0
+    while len(items) < 400:
+        size = chance.choice([size] * 20 + [0, 8, 30])
+        source = chance.choice([source, chance.randrange(3900)])
+        target = chance.randrange(3900)
+        if abs(source - target) >= size:
+            ends = data[source : source + size], data[target : target + size]
+            items.append((size, offload.to(ends[0]), offload.from_(ends[1])))
+            expected[target : target + size] = expected[source : source + size]
+    assert max(sizes(plain.kernel("copy_bytes").map(items, batch=6, **ONE))) > 1
+    np.testing.assert_array_equal(data, expected)
+
+
+def test_an_array_given_twice_and_scratch_are_each_runs_own(plain):
+    rows = np.arange(400, dtype=np.int32).reshape(10, 40)
+    expected, scratch = 2 * rows + 1, offload.alloc(40, np.int32)
+    items = [(40, offload.to(row), scratch, offload.from_(row)) for row in rows]
+    assert sizes(plain.kernel("copy_through").map(items, batch=10, **WARP)) == [10]
+    np.testing.assert_array_equal(rows, expected)
+
+
+def test_large_arrays_share_a_job_only_if_they_are_the_same_in_every_item(plain):
+    table, saxpy = np.ones(1 << 19, np.float32), plain.kernel("saxpy")
+    for width, expected in (10, [4]), (table.size, [1] * 4):
+        ys = np.zeros((4, width), np.float32)
+        items = [(width, i, offload.to(table), offload.tofrom(y)) for i, y in enumerate(ys)]
+        assert sizes(saxpy.map(items, batch=4)) == expected
+        assert (np.arange(4) == ys.T).all()
+
+
+def test_large_parameters_make_smaller_batches(plain):
+    outs = np.zeros((9, 1), np.int32)
+    items = [(bytes([i] * 4000), offload.from_(out)) for i, out in enumerate(outs)]
+    assert sizes(plain.kernel("last_of_page").map(items, batch=9, **ONE)) == [4, 4, 1]
+    assert outs.ravel().tolist() == list(range(9))
+
+
+def test_long_items_get_a_job_each(plain):
+    assert sizes(plain.kernel("spin").map([(0.002,)] * 40, **ONE)) == [1] * 40
+
+
+def test_a_bad_item_is_named_and_those_before_it_have_run(client, plain):
+    state = client.zeros(1, np.uint32)
+    items = [(1, state, k) for k in [*range(13), 1 << 40, 1, 2]]
+    with pytest.raises(offload.InvalidArgument, match="out of range") as error:
+        plain.kernel("step").map(items, batch=10, **ONE)
+    assert error.value.__notes__ == ["in item 13 of the map"]
+    assert state.read()[0] == stepped(range(13))
+
+
+def test_a_failed_job_is_named_and_ends_the_map(plain):
+    with pytest.raises(offload.InvalidArgument, match="threads") as error:
+        plain.kernel("nothing").map([()] * 5000, batch=4, threads=1 << 20)
+    assert error.value.__notes__ == ["in items 0 to 3 of the map"]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "options", "words"),
+    [(3, {}, "not one int"), ([(1.0,), 1.0], {}, "item 1"), ([], {"batch": 0}, "at least 1")],
+)
+def test_a_malformed_map_is_refused(plain, jobs, options, words):
+    with pytest.raises(offload.InvalidArgument, match=words):
+        plain.kernel("spin").map(jobs, **options)
+
+
+def test_an_empty_map_gives_nothing_and_a_closed_client_an_error(daemon):
+    client = daemon.connect()
+    nothing = daemon.load(client).kernel("nothing")
+    assert nothing.map([]) == []
+    client.close()
+    with pytest.raises(offload.DaemonUnavailable):
+        nothing.map([()] * 3)
+
+
+def test_every_item_comes_after_the_jobs_named(client, plain):
+    state = client.zeros(1, np.uint32)
+    failed = plain.kernel("nothing").submit(threads=1 << 20)
+    with pytest.raises(offload.JobCancelled):
+        plain.kernel("step").map([(1, state, 1)] * 9, batch=2, after=iter([failed]), **ONE)
+    assert state.read()[0] == 0
+
+
+def test_a_fault_in_a_batch_damages_its_buffer(start_daemon, target):
+    daemon = start_daemon(target)
+    client = daemon.connect()
+    out = client.zeros(8, np.uint8)
+    items = [(size, None, out) for size in (0, 0, 8, 0)]
+    with pytest.raises(offload.DeviceFault, match="copy_bytes"):
+        daemon.load(client).kernel("copy_bytes").map(items, batch=4, **ONE)
+    with pytest.raises(offload.BufferDamaged):
+        out.read()
+
+
+def test_text_comes_in_order_and_callbacks_reach_their_own_maps(talking, capsys):
+    results = talking.kernel("print_lines").map([(tag, 2) for tag in range(9)], batch=4, **ONE)
+    assert sizes(results) == [4, 4, 1]
+    assert capsys.readouterr().out.split() == [f"{tag}:0:{i}" for tag in range(9) for i in (0, 1)]
+
+    def add_one(value):
+        value.cast("q")[0] += 1
+
+    values = np.zeros((5, 1), np.int64)
+    items = [(times, offload.tofrom(row)) for times, row in enumerate(values)]
+    results = talking.kernel("ask").map(items, batch=5, callbacks={"answer": add_one}, **ONE)
+    assert sizes(results) == [1] * 5
+    assert values.ravel().tolist() == list(range(5))
+
+
+@on_both
+async def test_an_async_map_gives_the_same(rig):
+    state = np.zeros(1, np.uint32)
+    items = [(1, aio.tofrom(state), k) for k in range(500)]
+    assert sizes(await rig.kernels["step"].map(items, batch=10, **ONE)) == [10] * 50
+    assert state[0] == stepped(range(500))
+
+
+@on_both
+async def test_cancelling_an_async_map_cancels_its_jobs(rig):
+    state, held = await rig.client.zeros(1, np.uint32), await rig.hold(stream=1)
+
+    async def run():
+        await rig.kernels["step"].map([(1, state, 1)] * 20, batch=4, stream=1, **ONE)
+
+    await cancel_once_blocked(run)
+    await rig.release()
+    await held.result()
+    assert (await state.read(stream=1))[0] == 0
