@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from offload_protocol._native import Ring
+from offloadd.worker.patterns import Pattern
 
 Token = Callable[[], object]
 
@@ -31,7 +32,7 @@ class Repeats:
         session: int,
         lane: int,
         has_effects: bool,
-        submit: tuple[bytes, int, int, int],
+        submit: Pattern,
         done: tuple[bytes, int, int],
         value_places: bytes,
         copies: tuple[bytes, bytes, bool],
@@ -40,11 +41,10 @@ class Repeats:
     ) -> bool:
         """False if there are too many. None of this is checked.
 
-        `submit` has the offsets of its one-byte id and of its values, and their size. `done` has
-        those of its id and its run time, eight bytes each. `value_places` is `Plan.value_places` as
-        32-bit numbers. `copies` are for the host to make before and after, as 64-bit numbers, and
-        whether the latter overwrite inputs. `launch` is the addresses of a `Bound`, which `owner`
-        keeps alive.
+        `done` has the offsets of its id and its run time, eight bytes each. `value_places` is
+        `Plan.value_places` as 32-bit numbers. `copies` are for the host to make before and after,
+        as 64-bit numbers, and whether the latter overwrite inputs. `launch` is the addresses of a
+        `Bound`, which `owner` keeps alive.
         """
     def clear(self) -> None: ...
 
@@ -62,3 +62,23 @@ class Repeater:
         the token, whether any job started, and the owner, submit and start of each that is still
         running. Those are on the board, and the watch will report their lanes' `on_done`.
         """
+
+Exchange = tuple[bytes, tuple[bytes, int], Pattern]
+"""A call's notice; its `call`, which ends in its data, with its number's hole; and its `return`."""
+
+def relay_calls(
+    watch: Watch,
+    ring: Ring,
+    reserve: int,
+    channel: tuple[int, int, int, int],
+    exchange: Exchange,
+    last_call: int,
+    patience_ns: int,
+    until_ns: int,
+    /,
+) -> tuple[Token | None, int, bool]:
+    """As `Watch.wait`, but it relays such calls and their answers, one by one, and waits again.
+
+    It also stops at any other record, and after `until_ns`. No call may be open. Gives the token,
+    how many calls were answered, and whether the next has been sent, though not taken.
+    """

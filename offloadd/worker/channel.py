@@ -40,6 +40,7 @@ SIZE = _END + -_END % _LARGEST_PAGE
 _TEXT, _DATA, _CALL, _MISUSE = 1, 2, 3, 4
 _REAL, _STRING = 1, 3
 _CALL_HEAD = struct.Struct("<II")
+_MAILBOX_NUMBER = 4
 _TEXT_HEAD = struct.Struct("<IIQ")
 _MISUSE_BODY = struct.Struct("<QQ")
 _MISUSES = {
@@ -123,6 +124,18 @@ class Channel:
         self._answers += 1
         store32(self._address + _REPLIES + _LINE * mailbox, next_caller ^ mailbox)
 
+    @property
+    def state(self) -> tuple[int, int, int, int]:
+        """For native code: the address, the position, and the counts of calls and answers."""
+        return self._address, self._position, self._calls, self._answers & _WORD
+
+    def skip_calls(self, count: int, notice: bytes) -> None:
+        """Catches up with native code, which has taken and answered them."""
+        units = -(-(_MAILBOX_NUMBER + len(notice)) // _UNIT)
+        self._position = (self._position + count * units) & _WORD
+        self._calls += count
+        self._answers += count
+
     def abort(self) -> None:
         """Ends each thread that is in a channel function, or enters one."""
         for offset in _ABORT_FLAGS:
@@ -144,6 +157,11 @@ class Channel:
         start = _MAILBOXES + mailbox * MAX_PAYLOAD
         name = body[_CALL_HEAD.size :].decode(errors="replace")
         return Record("call", self._memory[start : start + size].tobytes(), name, mailbox)
+
+
+def notice(call: Record) -> bytes:
+    """The body of its record, but for the mailbox."""
+    return _CALL_HEAD.pack(0, len(call.data))[_MAILBOX_NUMBER:] + call.name.encode()
 
 
 def _text(body: bytes) -> bytes:

@@ -43,6 +43,8 @@ class Dispatcher:
         self.scratch = Scratch(context, uplink, self.quiet, self.service, self._settle)
         self.running: dict[Job, Lane] = {}
         self.gate_open = True
+        self.answered: Job | None = None
+        """Set when a lone job's call is answered, as its next may be left to native code."""
         self.after_job: list[Callable[[], bool]] = []
         """Called whenever a running job ends, until they return True."""
         self._shop = shop
@@ -182,6 +184,8 @@ class Dispatcher:
         if isinstance(request, m.Return):
             if job.lane:
                 job.lane.answer(request)
+                if len(self.running) == 1 and job.port.ordered_here and not self._shop.tracer.on:
+                    self.answered = job
         elif isinstance(request, m.Cancel):
             self.fail(job, errors.JobCancelled(f"{describe(job)} was cancelled"))
         elif isinstance(request, m.Credit):

@@ -8,13 +8,18 @@ from offload_protocol import _native
 from offload_protocol.codec import encode
 from offload_protocol.errors import CallbackError
 from offload_protocol.messages import EVENT_OVERHEAD, Call, Event, Return
-from offloadd.worker._watch import Watch
-from offloadd.worker.channel import Channel, Record
+from offloadd.worker._watch import Watch, relay_calls
+from offloadd.worker.channel import Channel, Record, notice
+from offloadd.worker.patterns import WIDE, Pattern, pattern, wide_hole
+from offloadd.worker.ports import RESERVE, RingPort
 from offloadd.worker.state import Job
 
 # Records relayed before other jobs get a turn.
 _BATCH = 32
 _TEXT_PIECE = 32 << 10
+# A run of like calls goes on in native code after this many, if each has at most that much data.
+_RELAY_AFTER = 4
+_MOST_RELAYED = 4 << 10
 
 
 class Events:
@@ -36,6 +41,11 @@ class Events:
         self._calls: dict[int, tuple[Record, int]] = {}
         self._last_call = 0
         self._progress_ns = 0
+        self._answered = Record("call", b"")
+        self._like_calls = 0
+        self._exchange: tuple[bytes, tuple[bytes, int], Pattern] | None = None
+        self._sent_ahead = False
+        """Native code has sent the call that is next in the channel."""
         self.drained = True
         """Whether the last `pump` left nothing behind."""
 
@@ -89,7 +99,41 @@ class Events:
             )
         self._channel.answer(record.mailbox, reply.data)
         self._progress_ns = monotonic_ns()
+        last, self._answered = self._answered, record
+        if last.name == record.name and len(last.data) == len(record.data) <= _MOST_RELAYED:
+            self._like_calls += 1
+        else:
+            self._like_calls, self._exchange = 1, None
         return record.name, called_ns
+
+    @property
+    def repetitive(self) -> bool:
+        """Whether the next record is likely to be another call like the last, and none is open."""
+        return self._like_calls >= _RELAY_AFTER and not self._calls and not self._pending
+
+    def relay_natively(self, patience_ns: int, until_ns: int) -> Callable[[], object] | None:
+        """As `Watch.wait`, for a job on a ring that is `repetitive`. `pump` must follow."""
+        port, channel = self._job.port, self._channel
+        assert channel and isinstance(port, RingPort)
+        exchange = self._exchange = self._exchange or _exchange(self._job.submit.id, self._answered)
+        self._watch.discard(self._on_ready)
+        token, count, self._sent_ahead = relay_calls(
+            self._watch,
+            port.ring,
+            RESERVE,
+            channel.state,
+            exchange,
+            self._last_call,
+            patience_ns,
+            until_ns,
+        )
+        if count:
+            channel.skip_calls(count, exchange[0])
+            self._last_call += count
+            self._progress_ns = monotonic_ns()
+        else:  # Its client may well encode answers in another way.
+            self._like_calls = 0
+        return token
 
     def check_overdue(self, now_ns: int, seconds: float) -> None:
         if now_ns - self._progress_ns < seconds * 1e9:
@@ -116,16 +160,25 @@ class Events:
         job = self._job
         is_call = record.kind == "call"
         size = len(record.data) + len(record.name) + EVENT_OVERHEAD
-        if not job.port.has_room(size) or (self._credit <= 0 and not is_call):
+        sent, self._sent_ahead = self._sent_ahead and is_call, False
+        if not (sent or job.port.has_room(size)) or (self._credit <= 0 and not is_call):
             return False
         if self._on_effect:
             self._on_effect()
             self._on_effect = None
         if is_call:
             self._last_call += 1
-            job.port.send(encode(Call(job.submit.id, self._last_call, record.name, record.data)))
+            if not sent:
+                call = Call(job.submit.id, self._last_call, record.name, record.data)
+                job.port.send(encode(call))
             self._calls[self._last_call] = record, monotonic_ns()
         else:
             self._credit -= size
             job.port.send(encode(Event(job.submit.id, record.kind, record.data)))
         return True
+
+
+def _exchange(job: int, record: Record) -> tuple[bytes, tuple[bytes, int], Pattern]:
+    call = Call(job, WIDE, record.name, record.data)
+    answer = Return(job, 1, record.data)
+    return notice(record), (encode(call), wide_hole(call, "call")), pattern(answer, "call", "data")

@@ -202,6 +202,15 @@ class Lane:
         self._pump(self.job)
         self.poke()
 
+    def wait(self, patience_ns: int, until_ns: int) -> Callable[[], object] | None:
+        """As `Watch.wait`, in a worker that runs no other job. It may relay calls meanwhile."""
+        job = self.job
+        if not (job.events and job.events.repetitive) or job.verdict or job.parked:
+            return self._watch.wait(patience_ns)
+        token = job.events.relay_natively(patience_ns, until_ns)
+        self._pump(job)
+        return token
+
     def answer(self, reply: Return) -> None:
         job = self.job
         if job.events is None or job.verdict:

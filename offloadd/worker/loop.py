@@ -89,7 +89,11 @@ class Loop:
         while True:
             if repeating.streak >= _STREAK_FOR_NATIVE and len(running) > 1:
                 self._let_jobs_end()
-            if running:
+            if jobs.answered:
+                lane, jobs.answered = jobs.answered.lane, None
+                handle = lane.wait(self._spin_slice, self._next_tick) if lane else None
+                self._last_news = monotonic_ns()
+            elif running:
                 handle = wait(self._spin_slice)
             elif jobs.may_repeat:
                 until = self._next_tick + _TICK_WHILE_REPEATING_NS

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from itertools import chain
 
 import msgspec
-from msgspec.structs import replace
 
 from offload_protocol import messages as m
 from offload_protocol.codec import encode
 from offload_protocol.limits import MAX_SUBMIT
 from offloadd.worker._watch import Repeater
 from offloadd.worker.lanes import SCRATCH, Lane, Shop
+from offloadd.worker.patterns import WIDE, pattern, wide_hole
 from offloadd.worker.plan import inward, outward
 from offloadd.worker.ports import RESERVE
 from offloadd.worker.resolve import stage_left
@@ -28,10 +28,6 @@ BRIEF_NS = 500_000
 
 # Runs of one launch. Teaching it costs about what that many would have saved.
 TEACH_AFTER = 8
-
-# Takes eight bytes in msgpack, as any id or run time can.
-_WIDE = 1 << 40
-_WIDTH = 8
 
 _decode_submit = msgspec.msgpack.Decoder(m.Submit).decode
 
@@ -118,14 +114,15 @@ def teach(job: Job, lane: Lane, lane_number: int) -> bool:
     bound = lane.stream.bind(plan.prepared, plan.parameters(submit.values, device_base), *by_device)
     if bound is None:
         return False
+    done = m.Done(WIDE, plan.ran, 0, WIDE)
     added = session.repeats.add(
         (job, lane, bound),
         session.id,
         lane_number,
         plan.has_effects,
         # With other values, the shortcut might be far slower.
-        _submit_with_holes(submit, any_values=not job.near),
-        _done_with_holes(m.Done(_WIDE, plan.ran, 0, _WIDE)),
+        pattern(submit, "id", None if job.near else "values"),
+        (encode(done), wide_hole(done, "id"), wide_hole(done, "run_ns")),
         _packed("I", [] if job.near else plan.value_places),
         (_packed("Q", by_host[0]), _packed("Q", by_host[1]), plan.overwrites_input),
         (bound.start, bound.launch, bound.params),
@@ -137,24 +134,3 @@ def teach(job: Job, lane: Lane, lane_number: int) -> bool:
 
 def _packed(code: str, rows: list[tuple[int, int, int]]) -> bytes:
     return array(code, chain(*rows)).tobytes()
-
-
-def _submit_with_holes(submit: m.Submit, *, any_values: bool) -> tuple[bytes, int, int, int]:
-    size = len(submit.values) if any_values else 0
-    submit = replace(submit, id=1, values=bytes(size) if size else submit.values)
-    body = encode(submit)
-    values_at = _place(submit, values=b"\1" * size) if size else len(body)
-    return body, _place(submit, id=2), values_at, size
-
-
-def _done_with_holes(done: m.Done) -> tuple[bytes, int, int]:
-    id_end, time_end = _place(done, id=_WIDE + 1) + 1, _place(done, run_ns=_WIDE + 1) + 1
-    return encode(done), id_end - _WIDTH, time_end - _WIDTH
-
-
-def _place(message: m.Message, **change: object) -> int:
-    """Where its encoding first shows a change that leaves its length as it is."""
-    before, after = encode(message), encode(replace(message, **change))
-    assert len(before) == len(after) and before != after
-    differing = int.from_bytes(before) ^ int.from_bytes(after)
-    return len(before) - (differing.bit_length() + 7) // 8

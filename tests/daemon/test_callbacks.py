@@ -53,6 +53,23 @@ def test_each_call_of_many_warps_arrives_once_and_its_bytes_go_back(talking):
     assert sorted(seen) == [1000 * i + call for i in range(420) for call in (0, 1)]
 
 
+@pytest.mark.parametrize("threads", [1, 40])
+def test_a_long_run_of_calls_keeps_its_order_while_other_jobs_come_and_go(talking, plain, threads):
+    seen = []
+
+    def answer(view):
+        seen.append(view.cast("q")[0])
+        if len(seen) % 700 == 0:
+            check_saxpy(plain)
+        add_one(view)
+
+    times = 4800 // threads
+    job, values = ask(talking, answer, times=times, threads=threads)
+    job.result()
+    assert values.tolist() == [1000 * i + times for i in range(threads)]
+    assert sorted(seen) == [1000 * i + call for i in range(threads) for call in range(times)]
+
+
 def test_calls_on_two_devices_at_once_each_reach_their_own_client(start_daemon, target, ring):
     gpu = targets.SIMULATED if target == targets.HOST else target
     daemon = start_daemon(gpu, backends=["cuda", "host"], config="spares = 0")

@@ -3,8 +3,10 @@
 PyObject *ring_type, *watch_type, *repeats_type;
 __thread struct spin_history spin_history;
 
+static PyMethodDef functions[] = {{"relay_calls", relay_calls, METH_VARARGS, NULL}, {0}};
+
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "offloadd.worker._watch",
-                                        .m_size = -1};
+                                        .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__watch(void) {
   PyObject *protocol = PyImport_ImportModule("offload_protocol._native");

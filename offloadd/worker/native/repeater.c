@@ -97,10 +97,6 @@ static bool start(RepeaterObject *self, const struct entry *from) {
   return true;
 }
 
-static void put_big_endian(unsigned char *at, uint64_t value) {
-  for (int i = 0; i < 8; i++) at[i] = (unsigned char)(value >> (56 - 8 * i));
-}
-
 static void finish(RepeaterObject *self, struct job *job) {
   const struct repeat *repeat = job->repeat;
   struct counters *counters = self->counters;

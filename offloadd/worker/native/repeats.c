@@ -1,31 +1,9 @@
 #include "repeats.h"
 
-#define LARGEST_ID (UINT64_C(1) << 62)
-
-/* Reads one of msgpack's unsigned integers, which is exactly `size` bytes long. */
-static bool read_id(const unsigned char *at, size_t size, uint64_t *id) {
-  static const unsigned char marks[] = {[2] = 0xcc, [3] = 0xcd, [5] = 0xce, [9] = 0xcf};
-  if (size == 1) {
-    *id = *at < 0x80 ? *at : 0;
-  } else {
-    if (size >= sizeof marks || !marks[size] || *at != marks[size]) return false;
-    *id = 0;
-    for (size_t i = 1; i < size; i++) *id = *id << 8 | at[i];
-  }
-  return *id >= 1 && *id <= LARGEST_ID;
-}
-
 static bool matches(const struct repeat *repeat, const unsigned char *message, size_t size,
                     uint64_t *id) {
-  if (size < (size_t)repeat->submit_size) return false;
-  size_t longer = size - repeat->submit_size; /* the known message's id takes one byte */
-  const unsigned char *known = repeat->submit, *shifted = message + longer;
-  size_t after_id = repeat->id_at + 1, after_values = repeat->values_at + repeat->values_size;
-  if (!read_id(message + repeat->id_at, longer + 1, id) || memcmp(message, known, repeat->id_at) ||
-      memcmp(shifted + after_id, known + after_id, repeat->values_at - after_id) ||
-      memcmp(shifted + after_values, known + after_values, repeat->submit_size - after_values))
-    return false;
-  const unsigned char *values = shifted + repeat->values_at;
+  const unsigned char *values = pattern_match(&repeat->submit, message, size, id);
+  if (!values) return false;
   const struct value_place *place = repeat->places, *end = place + repeat->place_count;
   for (; place < end; place++)
     memcpy(repeat->parameters + place->parameter_at, values + place->value_at, place->size);
@@ -46,12 +24,11 @@ static PyObject *add(PyObject *object, PyObject *args) {
   struct repeat new;
   Py_ssize_t places_size;
   unsigned long long start, launch, parameters;
-  if (!PyArg_ParseTuple(args, "OKIp(y#nnn)(y#nn)y#(y#y#p)(KKK)", &new.owner, &new.session,
-                        &new.lane, &new.has_effects, &new.submit, &new.submit_size, &new.id_at,
-                        &new.values_at, &new.values_size, &new.done, &new.done_size,
-                        &new.done_id_at, &new.run_ns_at, &new.places, &places_size,
-                        &new.before.each, &new.before.bytes, &new.after.each, &new.after.bytes,
-                        &new.overwrites_input, &start, &launch, &parameters))
+  if (!PyArg_ParseTuple(args, "OKIp" PATTERN_FORMAT "(y#nn)y#(y#y#p)(KKK)", &new.owner,
+                        &new.session, &new.lane, &new.has_effects, PATTERN_FIELDS(new.submit),
+                        &new.done, &new.done_size, &new.done_id_at, &new.run_ns_at, &new.places,
+                        &places_size, &new.before.each, &new.before.bytes, &new.after.each,
+                        &new.after.bytes, &new.overwrites_input, &start, &launch, &parameters))
     return NULL;
   if (self->count == MOST_REPEATS) Py_RETURN_FALSE;
   struct repeat *known = PyMem_Realloc(self->known, (self->count + 1) * sizeof *known);

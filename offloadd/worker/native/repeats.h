@@ -21,8 +21,8 @@ struct copies {
 struct repeat {
   PyObject *arguments; /* keeps all that is pointed to alive */
   PyObject *owner;
-  const unsigned char *submit, *done;
-  Py_ssize_t submit_size, id_at, values_at, values_size;
+  struct pattern submit;
+  const unsigned char *done;
   Py_ssize_t done_size, done_id_at, run_ns_at;
   const struct value_place *places;
   size_t place_count;

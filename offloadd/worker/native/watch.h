@@ -1,5 +1,5 @@
 /* What the parts of offloadd.worker._watch share. _watch.pyi documents the module. */
-#include "module.h"
+#include "pattern.h"
 
 struct entry {
   uint32_t *word, seen; /* for a ring, its head and how far it had been read at the last look */
@@ -30,5 +30,6 @@ static inline struct entry *watch_hit(WatchObject *self) {
 
 /* The token of that entry, which is dropped if it is a word. */
 PyObject *watch_report(WatchObject *self);
+PyObject *relay_calls(PyObject *module, PyObject *args);
 /* Makes room for more entries. */
 bool watch_reserve(struct list *list, size_t more);

@@ -18,10 +18,10 @@ from msgspec.msgpack import decode, encode
 from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
+from offload._binder import Dims
 from offload._client import Isolation
 from offload._core.arrays import Array, plain_dtype
 from offload._image import Image, StrPath
-from offload._binder import Dims
 from offload._kernel import Callbacks
 from offload.dask._attachment import Attachment
 from offload.dask._nodes import Need, Node
