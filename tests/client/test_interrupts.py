@@ -78,6 +78,27 @@ def test_ctrl_c_at_any_point_leaves_the_client_working_and_its_jobs_in_order(dae
             break
 
 
+def test_ctrl_c_in_a_job_that_is_sent_before_its_books_loses_no_order(daemon):
+    client = daemon.connect()
+    step, state = daemon.load(client).kernel("step"), client.zeros(200_000, np.uint32)
+    flow = client._engine.flow
+
+    def submit(k):
+        return step.submit(state.size, state, k, **ONE)
+
+    for point in itertools.count():
+        eventually(lambda: submit(0).result() and flow.ways, "a remembered way")
+        state.write(np.zeros(state.size, np.uint32))
+        reached = cut_in(point, ctrl_c, partial(submit, 1))
+        # A job that is not alone gets a stream of its own.
+        step.submit(0, None, 0, **ONE)
+        submit(2).result(PATIENCE)
+        assert set(state.read().tolist()) in ({2}, {33}), point
+        eventually(lambda: not flow.tickets, "every job's end")
+        if not reached:
+            break
+
+
 def test_ctrl_c_over_the_socket_never_hangs_a_later_job(daemon):
     client = daemon.connect(ring=False)
     plain = daemon.load(client)

@@ -6,6 +6,7 @@ from typing import Any
 
 from offload._arguments import Given
 from offload._core.arrays import Piece, same_view
+from offload._values import SCALARS
 from offload_protocol.arena import round_up
 from offload_protocol.limits import MAP_ALIGNMENT
 
@@ -26,9 +27,12 @@ class Batch:
         self.runs = [first]
         self.strides: dict[int, int] = {}
         """By argument, for the stacks."""
+        if not first.arrays and _plainly_alike(items):
+            self.runs *= len(items)
+            return
         most = len(items)
         for args in items[1:]:
-            given = first if args is items[0] and not first.arrays else sort(args)
+            given = sort(args)
             if given.forms != first.forms:
                 break
             if len(self.runs) == 1:
@@ -69,6 +73,16 @@ class Batch:
             piece.index in self.strides or same_view(piece, other)
             for piece, other in zip(self.first.arrays, given.arrays, strict=True)
         )
+
+
+def _plainly_alike(items: Items) -> bool:
+    """Whether each argument is one object in all, or one type of number. It is quick to tell."""
+    if len(set(map(len, items))) > 1:
+        return False
+    return all(
+        len(set(map(type if type(column[0]) in SCALARS else id, column))) == 1
+        for column in zip(*items, strict=True)
+    )
 
 
 def _any_conflict(pieces: Iterable[Piece]) -> bool:

@@ -24,6 +24,7 @@ Where = tuple[Dims, Dims, int, str | None]
 """Teams, threads, shared bytes and device."""
 
 _RECIPES_KEPT = 256
+_NO_STACKS: dict[int, int] = {}
 
 
 class Binder:
@@ -34,22 +35,16 @@ class Binder:
         self._const = {index for index, param in enumerate(info.params or ()) if param.const}
         self._recipes: dict[Hashable, Recipe] = {}
 
-    def ticket(
-        self, args: Sequence[Any], teams: Dims, threads: Dims, shared_bytes: int, device: str | None
-    ) -> Ticket:
+    def ticket(self, args: Sequence[Any], where: Where) -> Ticket:
         given = Given(args, self._engine.link, self._info, self._const)
-        if not (teams is None or type(teams) is int) or not (
-            threads is None or type(threads) is int
-        ):
-            teams, threads = _dims(teams, "teams"), _dims(threads, "threads")
-        key = given.forms, given.places, teams, threads, shared_bytes, device
-        try:
-            recipe = self._recipes[key]
-        except (KeyError, TypeError):
-            recipe = self._new_recipe(key, given, key[2:], 0, {})
+        recipe = self._recipe(given, where, 0, _NO_STACKS)
         ticket = self._new_ticket(recipe, given, given.arrays, recipe.values.pack(args))
         ticket.args = args
         return ticket
+
+    def recipe(self, args: Sequence[Any], where: Where) -> Recipe:
+        given = Given(args, self._engine.link, self._info, self._const)
+        return self._recipe(given, where, 0, _NO_STACKS)
 
     def batch(self, items: Items, where: Where) -> tuple[Ticket, int] | None:
         """A job for the first so many items, and how many. None if they must go one by one."""
@@ -57,19 +52,14 @@ class Binder:
         batch = Batch(items, lambda args: Given(args, link, info, const), const)
         given, runs = batch.first, len(batch.runs)
         if runs == 1:
-            return self.ticket(items[0], *where), 1
+            return self.ticket(items[0], where), 1
         if batch.has_hazard():
             return None
         pieces = batch.stack()
-        where = _dims(where[0], "teams"), _dims(where[1], "threads"), *where[2:]
-        key = given.forms, given.places, where, runs, tuple(batch.strides)
-        try:
-            recipe = self._recipes[key]
-        except (KeyError, TypeError):
-            recipe = self._new_recipe(key, given, where, runs, batch.strides)
+        recipe = self._recipe(given, where, runs, batch.strides)
         if runs * recipe.parameters_size > MAX_RUN_PARAMETERS:
             return self.batch(items[: MAX_RUN_PARAMETERS // recipe.parameters_size or 1], where)
-        values = b"".join(map(recipe.values.pack, items[:runs]))
+        values = recipe.values.pack_each(items[:runs])
         return self._new_ticket(recipe, given, pieces, values), runs
 
     def _new_ticket(
@@ -87,10 +77,18 @@ class Binder:
             ticket.adopt(calls.parent_on(self._engine))
         return ticket
 
-    def _new_recipe(
-        self, key: Hashable, given: Given, where: Where, runs: int, strides: dict[int, int]
-    ) -> Recipe:
+    def _recipe(self, given: Given, where: Where, runs: int, strides: dict[int, int]) -> Recipe:
         teams, threads, shared_bytes, device = where
+        if not (teams is None or type(teams) is int) or not (
+            threads is None or type(threads) is int
+        ):
+            where = _dims(teams, "teams"), _dims(threads, "threads"), shared_bytes, device
+            teams, threads = where[:2]
+        key = given.forms, given.places, where, runs and (runs, *strides)
+        try:
+            return self._recipes[key]
+        except (KeyError, TypeError):
+            pass
         launch = m.Launch(
             image=self._module._handle,
             kernel=self._info.name,

@@ -10,6 +10,7 @@ from offload._core.link import Lease
 from offload._core.ticket import Ticket
 from offload._course import Course
 from offload._job import Job, Result
+from offload._rush import Rush
 from offload_protocol import messages as m
 from offload_protocol.errors import InvalidArgument, OffloadError
 from offload_protocol.images.model import KernelInfo, Param
@@ -59,6 +60,7 @@ class Kernel:
         self._client = module._client
         self._engine = module._client._engine
         self._binder = Binder(module, info)
+        self._rush = Rush(module, info.name, self._binder)
 
     @property
     def name(self) -> str:
@@ -86,9 +88,11 @@ class Kernel:
         callbacks: Callbacks | None = None,
     ) -> Job:
         """Starts a job. It blocks only while too many are unanswered. See docs/python-api.md."""
-        ticket = self._binder.ticket(args, teams, threads, shared_bytes, device)
-        if stream is not None or after is not None or priority or timeout is not None or callbacks:
-            self._set_options(ticket, stream, after, priority, timeout, callbacks)
+        where = teams, threads, shared_bytes, device
+        if stream is None and after is None and not priority and timeout is None and not callbacks:
+            return Job(self._client, self._rush.submit(args, where))
+        ticket = self._binder.ticket(args, where)
+        self._set_options(ticket, stream, after, priority, timeout, callbacks)
         self._engine.submit(ticket)
         return Job(self._client, ticket)
 
@@ -141,7 +145,7 @@ class Kernel:
 
         def ticket_for(items: Items) -> tuple[Ticket, int] | None:
             if len(items) == 1:
-                made: tuple[Ticket, int] | None = self._binder.ticket(items[0], *where), 1
+                made: tuple[Ticket, int] | None = self._binder.ticket(items[0], where), 1
             else:
                 try:
                     made = self._binder.batch(items, where)

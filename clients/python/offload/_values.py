@@ -3,7 +3,9 @@
 import ctypes
 import struct
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import starmap
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -81,6 +83,12 @@ class Values:
             except (struct.error, OverflowError):
                 pass  # The packers know which numbers may be read either way, and name any misfit.
         return b"".join([pack(args[index]) for index, pack in self._packers])
+
+    def pack_each(self, items: Sequence[Sequence[Any]]) -> bytes:
+        if self._struct:
+            with suppress(struct.error, OverflowError):
+                return b"".join(starmap(self._struct.pack, map(self._pick, items)))
+        return b"".join(map(self.pack, items))
 
 
 def value_form(arg: Any, kernel: KernelInfo, index: int) -> Hashable:

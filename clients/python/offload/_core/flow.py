@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Thread
+from typing import Any
 
 import msgspec
 
@@ -45,6 +46,8 @@ class Flow:
         self.precedence = Precedence()
         self.full: set[Ticket] = set()
         """Jobs whose kernels are paused until their events are read."""
+        self.ways: dict[Hashable, Any] = {}
+        """How simple jobs went. It is replaced by whatever could send them elsewhere."""
         self._use_rings = rings
         self._serve_calls = serve_calls
         self._routes: dict[Hashable, _Route] = {}
@@ -86,6 +89,15 @@ class Flow:
         if ticket.waiters:
             self._wake(ticket.waiters)
 
+    def enter_sent(self, ticket: Ticket) -> None:
+        """For the only job, which is on its carrier already."""
+        assert ticket.carrier
+        self.tickets[ticket.submit.id] = ticket
+        if ticket.ordered:
+            self.precedence.add(ticket, alone=True)
+        ticket.carrier.jobs += 1
+        self.link.attended = True
+
     def cancel(self, ticket: Ticket) -> None:
         if ticket.outcome is None and not ticket.cancelled:
             ticket.cancelled = True
@@ -114,7 +126,8 @@ class Flow:
                 ring.device if isinstance(ring, RingCarrier) else decode_ran(outcome.ran).device
             )
             for buffer, _ in ticket.buffers:
-                buffer.device = device
+                if buffer.device != device:
+                    self.ways, buffer.device = {}, device
         if ticket.mail:
             self.full.discard(ticket)
         # Once the outcome shows, the program is free to overwrite what this job wrote.
@@ -200,12 +213,14 @@ class Flow:
         self._wake(dict.fromkeys(unanswered))
 
     def on_reroute(self) -> None:
+        self.ways = {}
         self._routes = {key: route for key, route in self._routes.items() if route.ring is None}
 
     def on_idle(self) -> None:
         self.staging.trim()
 
     def on_end(self, error: OffloadError) -> None:
+        self.ways = {}
         for ticket in self.tickets.values():
             ticket.waiters = None
         for ticket in list(self.tickets.values()):

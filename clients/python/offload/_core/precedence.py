@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # More ids than this would not fit in a message, so the client waits for them itself.
 _MOST_AFTER = 256
 # Always the same, so that a worker sees such a job as a repeat of the one before.
-_LONE_STREAM = 1
+LONE_STREAM = 1
 
 
 class _Implicit:
@@ -35,7 +35,7 @@ class Precedence:
     def __init__(self) -> None:
         self._top = _Scope()
         self._nested: WeakKeyDictionary[Ticket, _Scope] = WeakKeyDictionary()
-        self._streams = itertools.count(_LONE_STREAM + 1)
+        self._streams = itertools.count(LONE_STREAM + 1)
         self._lone: Ticket | None = None
 
     def add(self, ticket: Ticket, *, alone: bool) -> None:
@@ -43,7 +43,7 @@ class Precedence:
         if alone and ticket.stream is None and not ticket.after and not ticket.parent:
             # A program that awaits each job before the next never needs this one entered.
             if ticket.buffers:
-                ticket.submit.stream = _LONE_STREAM
+                ticket.submit.stream = LONE_STREAM
             self._lone = ticket
             return
         self._enter_lone()

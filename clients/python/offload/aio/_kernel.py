@@ -75,7 +75,7 @@ class Kernel:
         """Starts a job. It waits only while too many are unanswered, or to copy large inputs."""
         await checkpoint()
         kernel = self._blocking
-        ticket = kernel._binder.ticket(args, teams, threads, shared_bytes, device)
+        ticket = kernel._binder.ticket(args, (teams, threads, shared_bytes, device))
         if stream is not None or after is not None or priority or timeout is not None or callbacks:
             kernel._set_options(ticket, stream, _blocking_jobs(after), priority, timeout, callbacks)
         await self._driver.submit(ticket)

@@ -1,0 +1,84 @@
+"""A repeat of a simple job is sent before it is checked in full. That must never show."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+import offload
+from tests.daemon.support import workers
+from tests.rig.daemon import eventually
+from tests.rig.jobs import ONE
+from tests.rig.targets import HOST, SIMULATED
+
+
+class Stepper:
+    def __init__(self, daemon):
+        self.client = daemon.connect()
+        self.module = daemon.load(self.client)
+        self.kernel = self.module.kernel("step")
+        self.state = self.client.zeros(1, np.uint32)
+        eventually(self._is_rushed, "a remembered way")
+
+    def step(self, k, **options):
+        return self.kernel.submit(1, self.state, k, **ONE | options)
+
+    def _is_rushed(self):
+        self.step(0).result()
+        return self.client._engine.flow.ways
+
+
+@pytest.fixture
+def stepper(start_daemon):
+    return Stepper(start_daemon(HOST))
+
+
+def test_later_jobs_come_after_a_rushed_one(stepper):
+    for _ in range(100):
+        stepper.state.write(np.zeros(1, np.uint32))
+        stepper.step(1), stepper.step(2), stepper.step(3, priority=9)
+        assert stepper.state.read()[0] == 31 * 31 + 2 * 31 + 3
+
+
+def test_a_rushed_job_keeps_its_buffer_and_image_until_it_ends(stepper):
+    job = stepper.step(1)
+    stepper.state.close()
+    stepper.module.close()
+    job.result()
+
+
+@pytest.mark.parametrize("closed", ["state", "module", "client"])
+def test_nothing_closed_is_used(stepper, closed):
+    getattr(stepper, closed).close()
+    with pytest.raises(offload.OffloadError, match="has been closed"):
+        stepper.step(1)
+
+
+def test_other_arguments_are_checked_afresh(stepper):
+    for k, words in (1 << 40, "out of range"), (1.0, "must be"), (np.int64(1), "must be"):
+        with pytest.raises(offload.InvalidArgument, match=words):
+            stepper.step(k)
+    with pytest.raises(offload.InvalidArgument, match="device"):
+        stepper.step(1, device=[])
+    other = stepper.client.zeros(1, np.uint32)
+    stepper.kernel.submit(1, other, 7, **ONE).result()
+    assert (stepper.state.read()[0], other.read()[0]) == (0, 7)
+
+
+def test_no_job_is_sent_to_a_worker_that_has_gone(start_daemon):
+    daemon = start_daemon(HOST)
+    stepper = Stepper(daemon)
+    (worker,) = workers(daemon)
+    os.kill(worker, signal.SIGKILL)
+    eventually(lambda: not stepper.client._engine.link.rings, "the ring's end")
+    stepper.step(5).result(10)
+    assert stepper.state.read()[0] == 5
+
+
+def test_a_repeat_follows_its_buffer_to_another_device(start_daemon):
+    stepper = Stepper(start_daemon(SIMULATED, devices=["sm_90", "sm_90"]))
+    (other,) = {"cuda:0", "cuda:1"} - {stepper.state.device}
+    stepper.step(1, device=other).result()
+    assert stepper.step(2).result().device == other
+    assert stepper.state.read()[0] == 33
