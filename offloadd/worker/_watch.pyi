@@ -35,7 +35,7 @@ class Repeats:
         submit: Pattern,
         done: tuple[bytes, int, int],
         value_places: bytes,
-        copies: tuple[bytes, bytes, bool],
+        copies: tuple[bytes, bytes, bool, int],
         launch: tuple[int, int, int],
         /,
     ) -> bool:
@@ -43,8 +43,8 @@ class Repeats:
 
         `done` has the offsets of its id and its run time, eight bytes each. `value_places` is
         `Plan.value_places` as 32-bit numbers. `copies` are for the host to make before and after,
-        as 64-bit numbers, and whether the latter overwrite inputs. `launch` is the addresses of a
-        `Bound`, which `owner` keeps alive.
+        as 64-bit numbers, whether the latter overwrite inputs, and the address of the shortcut's
+        account, or 0. `launch` is the addresses of a `Bound`. `owner` keeps all these alive.
         """
     def clear(self) -> None: ...
 

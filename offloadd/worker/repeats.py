@@ -5,6 +5,7 @@ serves only a worker with no other job, and gives back its running jobs as soon 
 happens. So time-outs, cancels, faults and queues are all dealt with in Python, as for any job.
 """
 
+import ctypes
 from array import array
 from collections import Counter
 from collections.abc import Callable
@@ -114,6 +115,7 @@ def teach(job: Job, lane: Lane, lane_number: int) -> bool:
     bound = lane.stream.bind(plan.prepared, plan.parameters(submit.values, device_base), *by_device)
     if bound is None:
         return False
+    account = ctypes.addressof(plan.shortcut.account) if plan.shortcut and job.near else 0
     done = m.Done(WIDE, plan.ran, 0, WIDE)
     added = session.repeats.add(
         (job, lane, bound),
@@ -124,7 +126,7 @@ def teach(job: Job, lane: Lane, lane_number: int) -> bool:
         pattern(submit, "id", None if job.near else "values"),
         (encode(done), wide_hole(done, "id"), wide_hole(done, "run_ns")),
         _packed("I", [] if job.near else plan.value_places),
-        (_packed("Q", by_host[0]), _packed("Q", by_host[1]), plan.overwrites_input),
+        (_packed("Q", by_host[0]), _packed("Q", by_host[1]), plan.overwrites_input, account),
         (bound.start, bound.launch, bound.params),
     )
     if not added:  # Those that are still in use will soon be back.

@@ -21,6 +21,7 @@ from offloadd.worker._watch import Repeater, Watch
 from offloadd.worker.loop import Loop
 from offloadd.worker.pinned import Pinned
 from offloadd.worker.plan import Move
+from offloadd.worker.shortcut import Shortcut
 from offloadd.worker.state import Job, Session
 
 LAUNCH = msgspec.Raw(encode(m.Launch(1, "k", args=(m.Value(1), m.Value(2)))))
@@ -115,6 +116,7 @@ class Worker:
             has_effects=True,
             overwrites_input=False,
             ran=RAN,
+            shortcut=None,
             value_places=[(0, 0, 1), (4, 1, 2)] if known.values else [],
         )
         vars(plan).update(differences)
@@ -278,6 +280,18 @@ def test_a_repeat_on_the_shortcut_has_its_maps_copied_and_needs_the_very_same_va
     assert (near, stage) == (b"\0in\0", b"in.n")
     worker.client.push(encode(submit(3, b"abd", stream=4)))
     assert worker.run() == (print, False, ())
+
+
+@pytest.mark.parametrize("pays", [False, True])
+def test_a_repeat_on_the_shortcut_is_credited_and_left_to_python_once_it_loses(worker, pays):
+    shortcut = Shortcut()
+    shortcut.account.usual_ns = 10**12 * pays
+    worker.teach(submit(1, stream=4), Pinned(memoryview(b""), 0, 0), shortcut=shortcut)
+    for id in 2, 3:
+        worker.client.push(encode(submit(id, stream=4)))
+    assert worker.run() == (None if pays else print, True, ())
+    assert len(worker.device.launches) == 1 + pays
+    assert (shortcut.account.saved_ns == shortcut.account.most_saved_ns) == pays
 
 
 @pytest.mark.parametrize("overwrites", [False, True])

@@ -69,6 +69,7 @@ static bool start(RepeaterObject *self, const struct entry *from) {
   const struct repeat *repeat = job.repeat = repeats_match(repeats, self->message, size, &job.id);
   if (!repeat || repeat->lane >= self->lane_count || repeat->done_size > self->largest_message)
     return false;
+  if (repeat->account && repeat->account->saved_ns < 0) return false;
   job.lane = &self->lanes[repeat->lane];
   if (!may_start(self, &job)) return false;
 
@@ -97,6 +98,11 @@ static bool start(RepeaterObject *self, const struct entry *from) {
   return true;
 }
 
+static void note_taken(struct account *account, int64_t run_ns) {
+  int64_t saved = account->saved_ns + account->usual_ns - run_ns;
+  account->saved_ns = saved < account->most_saved_ns ? saved : account->most_saved_ns;
+}
+
 static void finish(RepeaterObject *self, struct job *job) {
   const struct repeat *repeat = job->repeat;
   struct counters *counters = self->counters;
@@ -113,6 +119,7 @@ static void finish(RepeaterObject *self, struct job *job) {
   SET(counters->running, left);
   if (!left) SET(counters->busy, counters->busy + now);
   SET(counters->done, counters->done + 1);
+  if (repeat->account) note_taken(repeat->account, now - job->started_ns);
 
   struct list *words = &self->watch->words;
   struct entry *entry = words->entries;

@@ -23,18 +23,20 @@ static PyObject *add(PyObject *object, PyObject *args) {
   RepeatsObject *self = (RepeatsObject *)object;
   struct repeat new;
   Py_ssize_t places_size;
-  unsigned long long start, launch, parameters;
-  if (!PyArg_ParseTuple(args, "OKIp" PATTERN_FORMAT "(y#nn)y#(y#y#p)(KKK)", &new.owner,
+  unsigned long long account, start, launch, parameters;
+  if (!PyArg_ParseTuple(args, "OKIp" PATTERN_FORMAT "(y#nn)y#(y#y#pK)(KKK)", &new.owner,
                         &new.session, &new.lane, &new.has_effects, PATTERN_FIELDS(new.submit),
                         &new.done, &new.done_size, &new.done_id_at, &new.run_ns_at, &new.places,
                         &places_size, &new.before.each, &new.before.bytes, &new.after.each,
-                        &new.after.bytes, &new.overwrites_input, &start, &launch, &parameters))
+                        &new.after.bytes, &new.overwrites_input, &account, &start, &launch,
+                        &parameters))
     return NULL;
   if (self->count == MOST_REPEATS) Py_RETURN_FALSE;
   struct repeat *known = PyMem_Realloc(self->known, (self->count + 1) * sizeof *known);
   if (!known) return PyErr_NoMemory();
   new.arguments = Py_NewRef(args);
   new.place_count = places_size / sizeof *new.places;
+  new.account = (struct account *)(uintptr_t)account;
   new.start = (int (*)(void *, int))(uintptr_t)start;
   new.launch = (void *)(uintptr_t)launch;
   new.parameters = (unsigned char *)(uintptr_t)parameters;

@@ -17,6 +17,10 @@ struct copies {
   Py_ssize_t bytes;
 };
 
+struct account { /* of the shortcut, as in shortcut.py */
+  int64_t saved_ns, usual_ns, most_saved_ns;
+};
+
 /* Two checked messages, and where in them one job differs from the next. */
 struct repeat {
   PyObject *arguments; /* keeps all that is pointed to alive */
@@ -27,6 +31,7 @@ struct repeat {
   const struct value_place *places;
   size_t place_count;
   struct copies before, after;
+  struct account *account; /* or NULL */
   int (*start)(void *, int quiet);
   void *launch;
   unsigned char *parameters;
