@@ -61,6 +61,9 @@ def test_other_arguments_are_checked_afresh(stepper):
             stepper.step(k)
     with pytest.raises(offload.InvalidArgument, match="device"):
         stepper.step(1, device=[])
+    with pytest.raises(offload.InvalidArgument, match="teams"):
+        stepper.step(1, teams=1.0)
+    stepper.step(0, teams=reversed((1, 1))).result()
     other = stepper.client.zeros(1, np.uint32)
     stepper.kernel.submit(1, other, 7, **ONE).result()
     assert (stepper.state.read()[0], other.read()[0]) == (0, 7)

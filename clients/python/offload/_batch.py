@@ -47,8 +47,8 @@ class Batch:
         stacked = (p for given in self.runs[1:] for p in given.arrays if p.index in self.strides)
         return _any_conflict([*self.first.arrays, *stacked])
 
-    def stack(self) -> list[Piece]:
-        """The job's arrays, each with its offset in its stack. Shared ones are stacked too."""
+    def lay_out(self) -> list[Piece]:
+        """Gives each array its offset in its stack, where even a shared one is staged."""
         first = self.first
         first.places = tuple(place for place in first.places if place[0] not in self.strides)
         pieces = [piece for piece in first.arrays if piece.index not in self.strides]

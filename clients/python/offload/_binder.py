@@ -35,16 +35,12 @@ class Binder:
         self._const = {index for index, param in enumerate(info.params or ()) if param.const}
         self._recipes: dict[Hashable, Recipe] = {}
 
-    def ticket(self, args: Sequence[Any], where: Where) -> Ticket:
+    def bind(self, args: Sequence[Any], where: Where) -> tuple[Ticket, Recipe]:
         given = Given(args, self._engine.link, self._info, self._const)
         recipe = self._recipe(given, where, 0, _NO_STACKS)
         ticket = self._new_ticket(recipe, given, given.arrays, recipe.values.pack(args))
         ticket.args = args
-        return ticket
-
-    def recipe(self, args: Sequence[Any], where: Where) -> Recipe:
-        given = Given(args, self._engine.link, self._info, self._const)
-        return self._recipe(given, where, 0, _NO_STACKS)
+        return ticket, recipe
 
     def batch(self, items: Items, where: Where) -> tuple[Ticket, int] | None:
         """A job for the first so many items, and how many. None if they must go one by one."""
@@ -52,10 +48,10 @@ class Binder:
         batch = Batch(items, lambda args: Given(args, link, info, const), const)
         given, runs = batch.first, len(batch.runs)
         if runs == 1:
-            return self.ticket(items[0], where), 1
+            return self.bind(items[0], where)[0], 1
         if batch.has_hazard():
             return None
-        pieces = batch.stack()
+        pieces = batch.lay_out()
         recipe = self._recipe(given, where, runs, batch.strides)
         if runs * recipe.parameters_size > MAX_RUN_PARAMETERS:
             return self.batch(items[: MAX_RUN_PARAMETERS // recipe.parameters_size or 1], where)
@@ -82,9 +78,8 @@ class Binder:
         if not (teams is None or type(teams) is int) or not (
             threads is None or type(threads) is int
         ):
-            where = _dims(teams, "teams"), _dims(threads, "threads"), shared_bytes, device
-            teams, threads = where[:2]
-        key = given.forms, given.places, where, runs and (runs, *strides)
+            teams, threads, shared_bytes, device = where = checked(where)
+        key = given.forms, given.places, where, runs, tuple(strides)
         try:
             return self._recipes[key]
         except (KeyError, TypeError):
@@ -122,6 +117,16 @@ def _attach_arrays(ticket: Ticket, pieces: list[Piece], recipe: Recipe) -> None:
             outputs.append(piece)
     ticket.inputs, ticket.outputs, ticket.in_place = inputs, outputs, in_place
     ticket.stage_size, ticket.ordered = recipe.stage_size, True
+
+
+def checked(where: Where) -> Where:
+    teams, threads, shared_bytes, device = where
+    return (
+        _dims(teams, "teams"),
+        _dims(threads, "threads"),
+        whole(shared_bytes, "shared_bytes"),
+        device,
+    )
 
 
 def whole(number: Any, name: str) -> int:

@@ -1,18 +1,24 @@
 """The course of one `map`: how many items each job takes, and which job to wait for next."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from offload._batch import Items
+from offload._binder import Binder, Where, checked, whole
+from offload._core.engine import Engine
 from offload._core.ticket import Ticket
 from offload._job import Result
+from offload._options import Options
 from offload_protocol import messages as m
-from offload_protocol.errors import InvalidArgument, OffloadError
+from offload_protocol.errors import InvalidArgument, OffloadError, QuotaExceeded, WorkerLost
 from offload_protocol.limits import MAX_RUNS
 
 # Long enough that a job's own cost hardly counts, and short enough to spread over the streams.
 _JOB_NS = 1_000_000
+# The map's own jobs slow each other down, but not by this much. Its items have become longer.
+_FAR_TOO_LONG_NS = 20 * _JOB_NS
 _MOST_RUNNING = 32
 
 
@@ -21,86 +27,110 @@ class Course:
 
     def __init__(
         self,
-        jobs: Iterable[Sequence[Any]],
-        batch: int | None,
-        ticket_for: Callable[[Items], tuple[Ticket, int] | None],
+        binder: Binder,
+        items: Iterable[Sequence[Any]],
+        max_batch: int | None,
+        where: Where,
+        options: Options,
     ) -> None:
-        """`ticket_for` makes a job of the first so many items, or None if they must go singly."""
-        self._items = _listed(jobs)
-        self._ticket_for = ticket_for
-        self._adapts = batch is None
-        self._size = min(batch or 1, MAX_RUNS)
-        self._next = self._collected = self._singly_until = self._failed_at = 0
+        if max_batch is not None and (max_batch := whole(max_batch, "max_batch")) < 1:
+            raise InvalidArgument(f"max_batch must be at least 1, not {max_batch}")
+        # A callback can name only one run's maps, and a time-out can't tell runs apart.
+        if options.callbacks or (options.timeout and max_batch is None):
+            max_batch = 1
+        self._binder, self._where, self._options = binder, checked(where), options
+        self._items = _listed(items)
+        self._adapts = max_batch is None
+        self._size = min(max_batch or 1, MAX_RUNS)
+        self._item_ns: deque[int] = deque(maxlen=_MOST_RUNNING)
+        self._next = self._singly_until = 0
+        self._running: deque[tuple[Ticket, range]] = deque()
         self._results: list[Result] = []
-        self._error: OffloadError | None = None
-        self._counts: deque[int] = deque()
-        self.running: deque[Ticket] = deque()
+        self._failures: list[tuple[OffloadError, range]] = []
 
     def __iter__(self) -> Iterator[tuple[Ticket, bool]]:
         """Each job that is to be submitted, with True, or awaited, with False."""
-        while (more := self._next < len(self._items) and not self._error) or self.running:
-            has_ended = self.running and self.running[0].outcome
-            if has_ended or not more or len(self.running) >= _MOST_RUNNING:
-                yield self.running[0], False
-                self._collect()
+        running = self._running
+        while (more := self._next < len(self._items) and not self._failures) or running:
+            if not more or len(running) >= _MOST_RUNNING or (running and running[0][0].outcome):
+                yield running[0][0], False
+                self._collect(*running.popleft())
                 continue
             try:
                 ticket, count = self._take()
             except OffloadError as error:
-                self._fail(error, self._next, 1)
+                self._failures.append((error, range(self._next, self._next + 1)))
                 continue
-            self.running.append(ticket)
-            self._counts.append(count)
+            self._options.apply(ticket)
+            running.append((ticket, range(self._next, self._next + count)))
             self._next += count
             yield ticket, True
 
     def refused(self, error: OffloadError) -> None:
         """The last job could not be submitted."""
-        self.running.pop()
-        count = self._counts.pop()
-        self._fail(error, self._next - count, count)
+        _, items = self._running.pop()
+        if isinstance(error, QuotaExceeded) and len(items) > 1:
+            self._next, self._singly_until = items.start, len(self._items)
+        else:
+            self._failures.append((error, items))
+
+    def abandon(self, engine: Engine) -> None:
+        """The caller has no way to wait for these jobs, so they must not write its arrays later."""
+        tickets = [ticket for ticket, _ in self._running if ticket.submit.id]
+        with engine.link.lock:
+            for ticket in tickets:
+                ticket.outputs = ()
+        for ticket in reversed(tickets):  # So that none starts in another's place.
+            engine.cancel(ticket)
 
     def results(self) -> list[Result]:
-        if self._error:
-            raise self._error
-        return self._results
+        if not self._failures:
+            return self._results
+        # A job that only lost its worker may well be a bystander.
+        self._failures.sort(key=lambda each: (isinstance(each[0], WorkerLost), each[1].start))
+        (error, items), *others = self._failures
+        error.add_note(f"in {_named(items)} of the map")
+        if others:
+            error.add_note(f"failed too: {', '.join(_named(items) for _, items in others)}")
+        raise error
 
     def _take(self) -> tuple[Ticket, int]:
-        while True:
-            size = self._size if self._next >= self._singly_until else 1
-            if made := self._ticket_for(self._items[self._next : self._next + size]):
-                return made
-            self._singly_until = self._next + size
+        first = self._next
+        if self._size > 1 and first >= self._singly_until:
+            with suppress(InvalidArgument):  # It will be met again, at the very item.
+                if made := self._binder.batch(self._items[first : first + self._size], self._where):
+                    return made
+            self._singly_until = first + self._size
+        return self._binder.bind(self._items[first], self._where)[0], 1
 
-    def _collect(self) -> None:
-        outcome, count = self.running.popleft().outcome, self._counts.popleft()
-        first = self._collected
-        self._collected += count
+    def _collect(self, ticket: Ticket, items: range) -> None:
+        outcome = ticket.outcome
         if not isinstance(outcome, m.Done):
             assert outcome
-            self._fail(outcome, first, count)
+            self._failures.append((outcome, items))
             return
-        self._results += [Result(outcome)] * count
+        self._results += [Result(outcome, len(items))] * len(items)
         if self._adapts:
+            if outcome.run_ns > _FAR_TOO_LONG_NS:
+                self._item_ns.clear()
+            self._item_ns.append(outcome.run_ns // len(items) + 1)
             # A power of two, so that the worker meets launches that it knows.
-            fitting = _JOB_NS * count // max(outcome.run_ns, 1)
+            fitting = _JOB_NS // min(self._item_ns)
             self._size = min(1 << max(fitting.bit_length() - 1, 0), MAX_RUNS)
 
-    def _fail(self, error: OffloadError, first: int, count: int) -> None:
-        if self._error is None or first < self._failed_at:
-            where = f"item {first}" if count == 1 else f"items {first} to {first + count - 1}"
-            error.add_note(f"in {where} of the map")
-            self._error, self._failed_at = error, first
+
+def _named(items: range) -> str:
+    return f"item {items[0]}" if len(items) == 1 else f"items {items[0]} to {items[-1]}"
 
 
-def _listed(jobs: Iterable[Sequence[Any]]) -> Items:
-    if not isinstance(jobs, Iterable):
-        raise InvalidArgument(f"map takes tuples of arguments, not one {type(jobs).__name__}")
-    items = list(jobs)
+def _listed(given: Iterable[Sequence[Any]]) -> Items:
+    if not isinstance(given, Iterable):
+        raise InvalidArgument(f"map takes tuples of arguments, not one {type(given).__name__}")
+    items = list(given)
     for index, args in enumerate(items):
         if not isinstance(args, tuple | list):
             raise InvalidArgument(
                 f"item {index} of the map is of type {type(args).__name__}; "
-                "give each job's arguments as a tuple, such as (n,) for one"
+                "give each item's arguments as a tuple, such as (n,) for one"
             )
     return items

@@ -25,10 +25,11 @@ _POLL = 0.002
 class Result:
     """Where and how a job ran."""
 
-    __slots__ = ("_done",)
+    __slots__ = ("_done", "_runs")
 
-    def __init__(self, done: m.Done) -> None:
+    def __init__(self, done: m.Done, runs: int = 1) -> None:
         self._done = done
+        self._runs = runs
 
     @property
     def device(self) -> str:
@@ -52,6 +53,11 @@ class Result:
     def note(self) -> str:
         """Why the job ran on the host. Empty if it ran on a GPU."""
         return decode_ran(self._done.ran).note
+
+    @property
+    def runs(self) -> int:
+        """How many items of a map shared the job. The times are those of the whole job."""
+        return self._runs
 
     @property
     def queued_time(self) -> float:

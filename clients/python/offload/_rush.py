@@ -50,7 +50,8 @@ class Rush:
         link, flow, key = self._link, self._flow, None
         if self._may_be_simple and not flow.tickets:
             # A buffer is known by its forms, which no other has, and anything else by its type.
-            key = self._kernel, where, *map(getattr, args, _FORMS, map(type, args))
+            kinds = map(getattr, args, _FORMS, map(type, args))
+            key = self._kernel, where, type(where[0]), type(where[1]), *kinds
             with link.lock:
                 ways = flow.ways
                 try:
@@ -59,10 +60,10 @@ class Rush:
                     way = key = None
                 if way and not flow.tickets and not link.closing and (image := self._module._lease):
                     return self._send(way, image, args)
-        ticket = self._binder.ticket(args, where)
+        ticket, recipe = self._binder.bind(args, where)
         self._engine.submit(ticket)
         self._may_be_simple = not ticket.stage_size
-        if key and self._may_be_simple and (way := self._way_of(ticket, args, where)):
+        if key and self._may_be_simple and (way := _way_of(ticket, recipe, args)):
             if len(ways) >= _WAYS_KEPT:
                 ways.clear()
             ways[key] = way  # If the routes have changed meanwhile, the flow has other ways by now.
@@ -92,12 +93,12 @@ class Rush:
         self._flow.enter_sent(ticket)
         return ticket
 
-    def _way_of(self, ticket: Ticket, args: Sequence[Any], where: Where) -> _Way | None:
-        ring, buffers = ticket.carrier, ticket.buffers
-        places = [index for index, arg in enumerate(args) if type(arg) not in SCALARS]
-        if not isinstance(ring, RingCarrier) or len(places) != len(buffers):
-            return None  # A job that has ended has let go of its buffers.
-        if not all(isinstance(args[index], BaseBuffer) for index in places):
-            return None
-        writes = (writes for _, writes in buffers)
-        return _Way(ring, self._binder.recipe(args, where), list(zip(places, writes, strict=True)))
+
+def _way_of(ticket: Ticket, recipe: Recipe, args: Sequence[Any]) -> _Way | None:
+    ring, buffers = ticket.carrier, ticket.buffers
+    places = [index for index, arg in enumerate(args) if type(arg) not in SCALARS]
+    if not isinstance(ring, RingCarrier) or len(places) != len(buffers):
+        return None  # A job that has ended has let go of its buffers.
+    if not all(isinstance(args[index], BaseBuffer) for index in places):
+        return None
+    return _Way(ring, recipe, list(zip(places, (writes for _, writes in buffers), strict=True)))

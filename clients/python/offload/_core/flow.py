@@ -127,7 +127,8 @@ class Flow:
             )
             for buffer, _ in ticket.buffers:
                 if buffer.device != device:
-                    self.ways, buffer.device = {}, device
+                    buffer.device = device
+                    self.ways = {}
         if ticket.mail:
             self.full.discard(ticket)
         # Once the outcome shows, the program is free to overwrite what this job wrote.

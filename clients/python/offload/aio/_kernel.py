@@ -8,8 +8,9 @@ from anyio.lowlevel import checkpoint
 from offload import _job
 from offload import _kernel as blocking
 from offload._binder import Dims
+from offload._course import Course
 from offload._job import Result
-from offload._kernel import Callbacks
+from offload._options import Callbacks, Options
 from offload.aio._driver import Driver
 from offload.aio._job import Job
 from offload_protocol.errors import InvalidArgument, OffloadError
@@ -75,17 +76,19 @@ class Kernel:
         """Starts a job. It waits only while too many are unanswered, or to copy large inputs."""
         await checkpoint()
         kernel = self._blocking
-        ticket = kernel._binder.ticket(args, (teams, threads, shared_bytes, device))
+        ticket, _ = kernel._binder.bind(args, (teams, threads, shared_bytes, device))
         if stream is not None or after is not None or priority or timeout is not None or callbacks:
-            kernel._set_options(ticket, stream, _blocking_jobs(after), priority, timeout, callbacks)
+            earlier = _blocking_jobs(after)
+            Options(kernel._engine, stream, earlier, priority, timeout, callbacks).apply(ticket)
         await self._driver.submit(ticket)
         return Job(self._driver, _job.Job(kernel._client, ticket))
 
     async def map(
         self,
-        jobs: Iterable[Sequence[Any]],
+        items: Iterable[Sequence[Any]],
+        /,
         *,
-        batch: int | None = None,
+        max_batch: int | None = None,
         teams: Dims = None,
         threads: Dims = None,
         shared_bytes: int = 0,
@@ -99,9 +102,9 @@ class Kernel:
         """Runs the kernel with each tuple of arguments, and waits. Short runs share a job."""
         await checkpoint()
         driver, where = self._driver, (teams, threads, shared_bytes, device)
-        course = self._blocking._course(
-            jobs, batch, where, stream, _blocking_jobs(after), priority, timeout, callbacks
-        )
+        earlier = _blocking_jobs(after)
+        options = Options(driver.engine, stream, earlier, priority, timeout, callbacks)
+        course = Course(self._blocking._binder, items, max_batch, where, options)
         try:
             for ticket, is_new in course:
                 if not is_new:
@@ -114,9 +117,7 @@ class Kernel:
                 await checkpoint()
                 driver.engine.poll()
         except BaseException:
-            for ticket in reversed(course.running):  # So that none starts in another's place.
-                if ticket.submit.id:
-                    driver.engine.cancel(ticket)
+            course.abandon(driver.engine)
             raise
         return course.results()
 

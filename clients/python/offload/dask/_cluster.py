@@ -22,7 +22,7 @@ from offload._binder import Dims
 from offload._client import Isolation
 from offload._core.arrays import Array, plain_dtype
 from offload._image import Image, StrPath
-from offload._kernel import Callbacks
+from offload._options import Callbacks
 from offload.dask._attachment import Attachment
 from offload.dask._nodes import Need, Node
 from offload.dask._registry import Registry
@@ -140,12 +140,12 @@ class Kernel:
         return self.map([args], **options)[0]
 
     def map(
-        self, jobs: Iterable[Sequence[Any]], **options: Unpack[Options]
+        self, items: Iterable[Sequence[Any]], /, **options: Unpack[Options]
     ) -> list[Future[Outcome]]:
         """As `submit`, for each tuple of arguments."""
         need, _ = self._need(options)
         copies: dict[int, tuple[Array, Array]] = {}
-        plans = [plan(args, dict(options), copies) for args in jobs]
+        plans = [plan(args, dict(options), copies) for args in items]
         if not plans:
             return []
         with annotate(offload_need=need.key):
