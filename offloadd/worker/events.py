@@ -100,7 +100,8 @@ class Events:
         self._channel.answer(record.mailbox, reply.data)
         self._progress_ns = monotonic_ns()
         last, self._answered = self._answered, record
-        if last.name == record.name and len(last.data) == len(record.data) <= _MOST_RELAYED:
+        alike = last.name == record.name and len(last.data) == len(record.data) <= _MOST_RELAYED
+        if alike and not self._calls:  # Native code would make calls that overlap take turns.
             self._like_calls += 1
         else:
             self._like_calls, self._exchange = 1, None

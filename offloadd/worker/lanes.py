@@ -155,6 +155,7 @@ class Lane:
             self.stream.launch(plan.prepared, plan.parameters(values, base), channel)
             job.launched = True
         else:
+            self.stream.check()  # Or it would pass for a suspect of a fault that came before it.
             job.launched = True  # The first may run even if a later one fails.
             runs = plan.parameters_of_runs(values, base)
             self.stream.launch_each(plan.prepared, runs, channel, quiet)

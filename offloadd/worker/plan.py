@@ -60,7 +60,8 @@ class Plan:
         self.copies: list[tuple[int, int, int]] = []
         self.value_places: list[tuple[int, int, int]] = []
         """Where each value goes in the parameters, where it is among the values, and its size."""
-        self._map_pointers: list[tuple[int, int]] = []
+        self._map_pointers: list[tuple[int, int, int]] = []
+        """Where each goes in the parameters, its offset in the scratch memory, and its stride."""
         self._base = -1
         self._values: bytes | None = None
         self._packed = b""
@@ -108,7 +109,7 @@ class Plan:
         """The kernel's parameter block, for a job whose maps lie at `base`."""
         if base != self._base:
             self._base, self._values = base, None
-            for at, offset in self._map_pointers:
+            for at, offset, _ in self._map_pointers:
                 self._block[at : at + 8] = (base + offset).to_bytes(8, "little")
         if values != self._values:
             for at, start, size in self.value_places:
@@ -117,9 +118,17 @@ class Plan:
         return self._packed
 
     def parameters_of_runs(self, values: bytes, base: int) -> list[bytes]:
-        blocks = self.parameters(values, base)
-        size = len(blocks) // self.runs
-        return [blocks[run * size : (run + 1) * size] for run in range(self.runs)]
+        block, blocks = bytearray(self.parameters(values, base)), []
+        moving = [pointer for pointer in self._map_pointers if pointer[2]]
+        each = len(values) // self.runs
+        for run in range(self.runs):
+            for at, offset, stride in moving:
+                block[at : at + 8] = (base + offset + run * stride).to_bytes(8, "little")
+            for at, start, size in self.value_places:
+                start += run * each
+                block[at : at + size] = values[start : start + size]
+            blocks.append(bytes(block))
+        return blocks
 
     def _plan_kernel(self, session: Session, ran: Ran) -> None:
         launch = self.launch
@@ -155,12 +164,12 @@ class Plan:
                 f"{self.runs} runs have {self.runs * size} bytes of parameters; "
                 f"the limit is {MAX_RUN_PARAMETERS}, so split them among several jobs"
             )
-        self._block = bytearray(self.runs * size)
-        for run in range(self.runs):
-            for index, param in enumerate(params):
-                self._plan_argument(session, index, run, run * size + param.offset)
+        self._block = bytearray(size)
+        for index, param in enumerate(params):
+            self._plan_argument(session, index, param.offset)
+        self.values_size *= self.runs
 
-    def _plan_argument(self, session: Session, index: int, run: int, at: int) -> None:
+    def _plan_argument(self, session: Session, index: int, at: int) -> None:
         args = self.launch.args
         arg = args[index]
         if isinstance(arg, Alias):
@@ -168,7 +177,8 @@ class Plan:
                 raise InvalidArgument("an alias must name an earlier argument that is a map")
             index, arg = arg.argument, args[arg.argument]
         if isinstance(arg, Map):
-            self._map_pointers.append((at, _within(self.maps[index], run * arg.stride, 0, "map")))
+            _within(self.maps[index], (self.runs - 1) * arg.stride, 0, "map")
+            self._map_pointers.append((at, self.maps[index].address, arg.stride))
         elif isinstance(arg, Resident):
             address = _within(session.buffers[arg.buffer], arg.offset, 0, "buffer")
             self._block[at : at + 8] = address.to_bytes(8, "little")

@@ -185,6 +185,20 @@ def test_the_runs_of_a_chain_keep_their_order_values_and_geometry(rig: Rig) -> N
 
 @each_target()
 @in_child
+def test_the_longest_chain_is_queued_behind_a_kernel_without_waiting(rig: Rig) -> None:
+    streams, out = rig.streams(4), rig.pinned(4096)
+    append = rig.module.kernel("append").prepare(ONE, ONE, 0)
+    with rig.holding(*streams):
+        for index, stream in enumerate(streams):
+            block = struct.pack("Pi", out.device + 1024 * index, 7)
+            stream.launch_each(append, [block] * MAX_RUNS, 0, False)
+    for stream in streams:
+        finish(stream)
+    assert out.ints[:1024:256].tolist() == [MAX_RUNS] * 4
+
+
+@each_target()
+@in_child
 def test_only_a_mark_changes_a_flag_and_only_its_own(rig: Rig) -> None:
     stream, other = rig.streams(2)
     out = rig.pinned()

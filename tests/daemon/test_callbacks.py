@@ -1,5 +1,6 @@
 """Kernels call their client, and nothing that anybody does meanwhile deadlocks them."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -68,6 +69,23 @@ def test_a_long_run_of_calls_keeps_its_order_while_other_jobs_come_and_go(talkin
     job.result()
     assert values.tolist() == [1000 * i + times for i in range(threads)]
     assert sorted(seen) == [1000 * i + call for i in range(threads) for call in range(times)]
+
+
+@pytest.mark.parametrize("ending", ["timeout", "cancel", "error"])
+def test_a_long_run_of_calls_can_be_stopped_and_costs_no_worker(client, talking, ending):
+    calls, faults, jobs = itertools.count(), client.status().faults, []
+
+    def answer(_):
+        if next(calls) == 500 and ending != "timeout":
+            eventually(lambda: jobs)[0].cancel() if ending == "cancel" else 1 / 0
+
+    timeout = 0.3 if ending == "timeout" else None
+    endless = talking.kernel("ask_for_ever")
+    jobs.append(endless.submit(**ONE, callbacks={"answer": answer}, timeout=timeout))
+    errors = {"timeout": offload.JobTimeout, "cancel": offload.JobCancelled}
+    with pytest.raises(errors.get(ending, offload.CallbackError)):
+        jobs[0].result()
+    assert client.status().faults == faults
 
 
 def test_calls_on_two_devices_at_once_each_reach_their_own_client(start_daemon, target, ring):

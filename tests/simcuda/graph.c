@@ -109,12 +109,16 @@ static Status cuGraphExecKernelNodeSetParams(Graph *executable, const Node *orig
 }
 
 static Status cuGraphLaunch(Graph *executable, Stream *stream) {
+  TRY(enter());
   record("replay %zu", executable->count);
   for (Node *node = executable->nodes; node < executable->nodes + executable->count; node++) {
     Config config = {.stream = stream};
     memcpy(&config, node->geometry, sizeof node->geometry);
-    TRY(node->kernel ? launch_kernel(&config, node->kernel, node->data, node->size)
-                     : cuMemsetD32Async(node->data, node->value, 1, stream));
+    Status status = node->kernel ? launch_kernel(&config, node->kernel, node->data, node->size)
+                                 : cuMemsetD32Async(node->data, node->value, 1, stream);
+    /* A graph is queued as a whole, so a fault of one of its kernels can't refuse it. */
+    if (status)
+      return node == executable->nodes ? status : SUCCESS;
   }
   return SUCCESS;
 }

@@ -151,6 +151,16 @@ def test_a_kernel_that_never_stops_calling_leaves_time_for_chores():
     assert talk.port.ring.pop() == encode(answers[1])
 
 
+def test_calls_that_overlap_stay_in_python():
+    talk = Talk()
+    for _ in range(5):
+        answers = [talk.call(), talk.call()]
+        talk.events.pump()
+        for answer in answers:
+            talk.events.answer(answer)
+        assert not talk.events.repetitive
+
+
 def test_large_calls_stay_in_python():
     talk = Talk()
     talk.size = 4097

@@ -141,18 +141,12 @@ EXPORT int launcher_start_chain(struct chain *chain, const struct launch *launch
   return status;
 }
 
-/* Once the kernel may be running, a failure must not pass for a refused launch. */
-static int started(struct slot *slot, int status) {
-  if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
-  return 0;
-}
-
 EXPORT int launcher_start_bound(const struct bound *bound, int quiet) {
   struct slot *slot = bound->slot;
   /* Copies are left out of graphs, where those of 16 KiB were already slower than on a stream. */
   if (!bound->upload_count && !bound->download_count) {
     int status = graph_start(bound->chain, &bound->launch, bound->params, quiet);
-    if (status != NO_GRAPH) return started(slot, status);
+    if (status != NO_GRAPH) return status;
   }
   const struct copy *in = bound->uploads, *out = bound->downloads;
   int status = 0;
@@ -167,5 +161,6 @@ EXPORT int launcher_start_bound(const struct bound *bound, int quiet) {
   for (; !status && out < bound->downloads + bound->download_count; out++)
     status = driver.download(out->target, out->source, out->size, slot->stream);
   if (!status) status = driver.write_value(slot->stream, slot->flag, BOUND_MARK, 0);
-  return started(slot, status);
+  if (status) __atomic_store_n(&slot->status, status, __ATOMIC_RELEASE);
+  return 0;
 }

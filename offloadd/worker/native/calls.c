@@ -3,6 +3,8 @@
  * A call stays in the channel until it is answered, so Python can take over at any point. */
 #include "watch.h"
 
+#include <stddef.h>
+
 enum { UNIT = 64, RING_UNITS = 4096, MAILBOXES = 32, MAX_PAYLOAD = 64 << 10, CALL = 3 };
 enum { LARGEST_MESSAGE = 8 << 10 };
 
@@ -15,6 +17,10 @@ struct block { /* protocol/KERNEL_ABI.md */
   uint32_t headers[RING_UNITS];
   unsigned char ring[RING_UNITS * UNIT + MAX_PAYLOAD], mailboxes[MAILBOXES][MAX_PAYLOAD];
 };
+
+_Static_assert(offsetof(struct block, replies) == 4480 && offsetof(struct block, headers) == 12288 &&
+                   offsetof(struct block, mailboxes) == 356352,
+               "as KERNEL_ABI.md has them");
 
 struct talk {
   WatchObject *watch;

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from offload_protocol.errors import DeviceFault
 from offload_protocol.images import reader
 from tests import simcuda
 from tests.backends.contract.child import Child
-from tests.backends.contract.rig import ONE, finish, start_bound
+from tests.backends.contract.rig import ONE, finish, start_bound, try_bound
 from tests.backends.contract.targets import build, hardware_isa
 
 OFTEN = 80
@@ -80,6 +81,24 @@ def test_chains_run_without_graphs(simulated, tmp_path, lack):
     assert sizes(tmp_path, "replay") == []
 
 
+def meet_anothers_fault(rig):
+    out = rig.pinned()
+    prepared = rig.module.kernel("store").prepare(ONE, ONE, 0)
+    stream, other = rig.streams(2)
+    bound = stream.bind(prepared, struct.pack("P", out.device), [], [])
+    for _ in range(OFTEN):
+        start_bound(stream, bound, True)
+    with pytest.raises(DeviceFault):
+        rig.launch("store", "P", 16, stream=other)
+        finish(other)
+    assert try_bound(stream, bound, False), "it would pass for a suspect"
+
+
+def test_a_graph_that_meets_an_earlier_fault_is_refused(simulated, tmp_path):
+    simulated().run(meet_anothers_fault)
+    assert sizes(tmp_path, "graph") == [2]
+
+
 def make_graphs_of_every_length(rig):
     module = rig.load(rig.variant)
     for stream in rig.streams(4):
@@ -100,6 +119,12 @@ def test_graphs_are_limited_and_go_with_their_module(simulated, tmp_path):
     assert sizes(tmp_path, "graph") == 2 * made
 
 
+def raise_the_stack_limit(rig):
+    """As a later module with deeper kernels does."""
+    driver = rig.context._driver
+    driver.call("grow stacks", "cuCtxSetLimit", driver.api.CUlimit.CU_LIMIT_STACK_SIZE, 8192)
+
+
 def run_clusters(rig, image):
     module, out = rig.load(*reader.read(image.read_bytes())), rig.pinned()
     for _ in range(OFTEN):
@@ -118,6 +143,9 @@ def test_on_hardware_graphs_keep_their_clusters_and_wait_for_no_other_kernel(tmp
     with Child("cuda", tmp_path / "image", {}) as child:
         child.run(use_both)
         child.run(use_beside_a_running_kernel)
+        child.run(raise_the_stack_limit)
+        child.run(use_beside_a_running_kernel)
         if int(isa.removeprefix("sm_")) >= 90:
             (tmp_path / "clusters").write_bytes(build(isa, CLUSTERS))
             child.run(run_clusters, tmp_path / "clusters")
+        child.run(meet_anothers_fault)
