@@ -298,7 +298,7 @@ def check_intact(buffer: Buffer | Variable) -> None:
         )
     if buffer.damage is not None:
         raise BufferDamaged(
-            f"buffer {buffer.number} may have been written by a job that was interrupted "
+            f"buffer {buffer.number} is damaged, as a job that could write it did not finish "
             f"({buffer.damage}); overwrite it, or accept it as it is"
         )
 

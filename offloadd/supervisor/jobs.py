@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from offload_protocol import errors
 from offload_protocol import messages as m
-from offload_protocol.codec import MALFORMED, decode_launch, encode
+from offload_protocol.codec import MALFORMED, buffers_written_by, decode_launch, encode
 from offload_protocol.errors import InvalidArgument, OffloadError, QuotaExceeded
 from offload_protocol.limits import MAX_SUBMIT, NESTED_WINDOW, REPLY_WINDOW
 from offload_protocol.ordering import dependency_failed
 from offload_protocol.units import size_text
 from offloadd import evicted_reads, link
-from offloadd.supervisor import metering
+from offloadd.supervisor import buffers, metering
 from offloadd.supervisor.client_link import reportable
 from offloadd.supervisor.handles import Handles
 from offloadd.supervisor.host_reads import HostReads, lacks_worker
@@ -58,8 +58,7 @@ class Jobs:
         except OffloadError as error:
             if isinstance(submit, m.Submit):
                 session.ordering.finish(submit.id, False)
-            _count_failure(session, decision)
-            session.client.send(m.Failed.of(submit.id, error))
+            _refuse(session, submit, decision, error)
             return
         job.decision = decision
         ordering, held_by = session.ordering, (submit.follows, submit.wait)
@@ -150,8 +149,7 @@ class Jobs:
                 continue
             error = error or self._start(session, job)
             if error:
-                session.client.send(m.Failed.of(job.submit.id, error))
-                _count_failure(session, job.decision)
+                _refuse(session, job.submit, job.decision, error)
                 queue += self._forget(session, job, False)
             else:
                 queue += _next_in_queue(session, job)
@@ -299,10 +297,19 @@ def _only_reads(submit: m.Submit | m.Enqueue) -> bool:
     return not launch.kernels() and not launch.written_buffers()
 
 
-def _count_failure(session: Session, decision: RetryDecision | None) -> None:
-    """A job that its worker's death failed was counted then, as its client may never resend it."""
+def _refuse(
+    session: Session,
+    submit: m.Submit | m.Enqueue,
+    decision: RetryDecision | None,
+    error: OffloadError,
+) -> None:
+    # A job that its worker's death failed was counted then, as its client may never resend it.
     if not (decision and decision.error):
         metering.count_failures(session)
+    if submit.initializes:
+        for number in buffers_written_by(submit.launch):
+            buffers.damage(session, number, str(error))
+    session.client.send(m.Failed.of(submit.id, error))
 
 
 def _check_limits(session: Session, submit: m.Submit | m.Enqueue) -> None:

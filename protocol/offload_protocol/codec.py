@@ -156,6 +156,14 @@ def decode_launch(body: Any) -> m.Launch:
         raise InvalidArgument(f"bad launch: {str(error)[:300]}") from None
 
 
+def buffers_written_by(launch: Any) -> set[int]:
+    """Takes an encoded launch. One that is malformed writes nothing."""
+    try:
+        return decode_launch(launch).written_buffers()
+    except InvalidArgument:
+        return set()
+
+
 def _envelope(body: bytes) -> _Envelope:
     try:
         return msgspec.msgpack.decode(body, type=_Envelope)

@@ -219,6 +219,7 @@ class Submit(Message, tag="submit"):
     data: Inline = b""
     follows: Follows = ()
     wait: Waits = ()
+    initializes: bool = False
 
 
 class Enqueue(Message, tag="enqueue"):
@@ -237,6 +238,7 @@ class Enqueue(Message, tag="enqueue"):
     wait: Waits = ()
     reply: bool = False
     held: bool = False
+    initializes: bool = False
 
 
 class Cancel(Message, tag="cancel"):

@@ -1,9 +1,13 @@
 """A closed buffer's memory serves a new one, and that never shows."""
 
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
 import numpy as np
 import pytest
 
 import offload
+from offload_protocol import messages
 from tests.client.test_launch import hold
 from tests.daemon.support import kill_shared_workers
 from tests.rig.daemon import eventually
@@ -15,6 +19,15 @@ pytestmark = pytest.mark.parametrize("ring", [True])
 
 def handle(buffer):
     return buffer._argument[0].handle
+
+
+@contextmanager
+def suspended(processes):
+    with ExitStack() as stack:
+        for process in processes:
+            process.suspend()
+            stack.callback(process.resume)
+        yield
 
 
 def test_a_closed_buffer_is_reused_for_one_of_about_its_size_with_new_contents(client):
@@ -79,6 +92,27 @@ def test_old_contents_never_show_if_the_new_ones_are_lost_with_a_worker(start_da
     filled.fill(1)
     accepted.accept()
     assert (filled.read() == 1).all() and (accepted.read() == 7).all()
+
+
+def test_old_contents_never_show_if_the_new_ones_are_refused(daemon, client, plain, monkeypatch):
+    copy, found = plain.kernel("copy_bytes"), np.zeros(8, np.uint8)
+    with client.buffer(np.full(8, 7, np.uint8)) as old:
+        copy.submit(8, old, offload.from_(found.copy()), **ONE).result()
+        reused = handle(old)
+    # A quota refuses the fill and admits the job only by chance, so this fill runs past the end.
+    monkeypatch.setattr(messages, "Fill", partial(messages.Fill, offset=1 << 30))
+    with suspended(daemon.family()):
+        zeros = client.zeros(8, np.uint8)
+        job = copy.submit(8, zeros, offload.from_(found), **ONE)
+    monkeypatch.undo()
+    assert handle(zeros) == reused
+    with pytest.raises(offload.BufferDamaged):
+        job.result()
+    assert not found.any()
+    with pytest.raises(offload.InvalidArgument):
+        client.synchronize()
+    zeros.fill(1)
+    assert (zeros.read() == 1).all()
 
 
 def test_a_buffer_with_an_unfinished_job_is_not_reused(client, plain):

@@ -156,3 +156,31 @@ def test_parked_buffers_make_way_when_the_driver_has_less_than_the_daemon_counts
         assert client.ask("submit", launch=launch)["code"] == "out_of_memory"
         client.words[0] = buffer
         assert client.ask("submit", launch=launch)["op"] == "done"
+
+
+@pytest.mark.parametrize("op", [{"op": "submit"}, {"op": "enqueue", "queue": 1}])
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"segment": 99},
+        {"launch": {"device": "nowhere"}},
+        {"launch": {"reads": [{"size": 1, "argument": 3}]}},
+    ],
+    ids=["on arrival", "when placed", "in the worker"],
+)
+def test_a_refused_job_damages_only_a_buffer_that_it_was_to_initialize(connect, op, flaw):
+    client = connect()
+    buffer = client.allocate(8)
+    launch = {"fills": [{"size": 8, "buffer": buffer}]} | flaw.get("launch", {})
+    refused, read = op | flaw | {"launch": launch}, {"reads": [{"size": 8, "buffer": buffer}]}
+    assert client.ask(**refused)["op"] == "failed"
+    assert client.ask("submit", launch=read)["data"] == bytes(8)
+    assert client.ask(**refused, initializes=True)["op"] == "failed"
+    assert client.ask("submit", launch=read)["code"] == "buffer_damaged"
+
+
+def test_a_malformed_job_that_initializes_is_only_refused(connect):
+    client = connect()
+    reply = client.ask("submit", launch={"fills": [{"size": "eight"}]}, initializes=True)
+    assert reply["code"] == "invalid_argument"
+    assert client.ask("submit", launch={})["op"] == "done"

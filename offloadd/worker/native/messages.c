@@ -176,7 +176,7 @@ struct error *read_fill(struct items *fills, struct buffer_fill *out) {
       BOUNDED(submit, values, BINARY, UINT32_MAX), NATURAL(submit, segment), \
       NATURAL(submit, offset), IDS(submit, follows, MAX_FOLLOWS), \
       BOUNDED(submit, wait, ARRAY, MAX_QUEUE), BOUNDED(submit, priority, INTEGER, 100), \
-      BOUNDED(submit, timeout, REAL, 1000000000)
+      BOUNDED(submit, timeout, REAL, 1000000000), BOUNDED(submit, initializes, BOOL, 1)
 
 static const struct field submit_fields[] = {
     OF_JOBS_AND_COMMANDS,    NATURAL(submit, stream),  IDS(submit, after, UINT32_MAX),

@@ -49,7 +49,7 @@ struct submit {
   uint64_t id, queue, stream, parent, segment, offset, filled;
   int64_t priority;
   double timeout;
-  bool reply, held;
+  bool reply, held, initializes;
   struct bytes values;
   struct items after, follows, wait;
   struct launch_field launch;

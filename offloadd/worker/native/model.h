@@ -332,7 +332,7 @@ struct hooks {
   /* A reply by way of the supervisor. `final_for` is the job that it ends, or 0. */
   void (*send)(struct executor *, struct connection *, struct bytes, uint64_t final_for,
                bool succeeded);
-  /* The job failed after it had begun to write buffers. */
+  /* The job failed after it had begun to write buffers, or it was to initialize them. */
   void (*report_damage)(struct executor *, struct job *);
   void (*report_misuse)(struct executor *, struct connection *, struct bytes reason);
   void (*trace)(struct executor *, struct job *, const char *phase, struct bytes name,

@@ -86,7 +86,8 @@ def create(buffer: BaseBuffer, device: str | None, data: Array | None) -> Plan:
                 request.buffers = request.writes = (allocation,)
             else:
                 request = _transfer(session, allocation, piece, 0, write=True, queued=queued)
-            request.detached, allocation.initializer = True, request
+            request.detached = request.message.initializes = True
+            allocation.initializer = request
             yield request
             return
     if data is not None:
