@@ -19,23 +19,32 @@ def pytest_addoption(parser):
     )
 
 
-def _refuse_skip(config, report):
-    if config.getoption("no_skips") and report.skipped and "no GPU" not in str(report.longrepr):
-        report.outcome = "failed"
+def _refuse_skip(node, report):
+    if node.config.getoption("no_skips") and report.skipped:
+        # Unmarked, a test that needs a GPU would be left out by `-m gpu`, and so never run at all.
+        excused = "no GPU" in str(report.longrepr) and node.get_closest_marker("gpu")
+        report.outcome = "skipped" if excused else "failed"
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    return _refuse_skip(item.config, (yield))
+    return _refuse_skip(item, (yield))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    return _refuse_skip(collector.config, (yield))
+    return _refuse_skip(collector, (yield))
+
+
+def pytest_itemcollected(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any(value is GPU for value in values):
+        item.add_marker("gpu")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs hardware; the `real-cuda` target implies it")
     config.addinivalue_line(
         "markers",
         "own_daemon(**options): on a module, keeps its `daemon` apart from other modules' tests",

@@ -154,6 +154,7 @@ def test_amd_gpus_go_by_their_render_nodes(start_daemon, tmp_path):
     assert places(daemon, job, ROCR_VISIBLE_DEVICES="0") == ["hsa:1"]
 
 
+@pytest.mark.gpu
 def test_on_a_real_gpu_the_node_is_the_proof(start_daemon, program):
     daemon = start_daemon(GPU, config=ENFORCING)
     assert "cuda:0" in places(daemon, program)

@@ -181,6 +181,7 @@ def test_rocr_visible_devices_is_read_as_the_real_runtime_reads_it(start_daemon,
     assert len(answers) == 6
 
 
+@pytest.mark.gpu
 def test_on_a_real_gpu_the_variable_is_read_as_the_driver_reads_it(start_daemon):
     daemon = start_daemon(GPU, config="spares = 0")
     info = daemon.status().devices[0].info

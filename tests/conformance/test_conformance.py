@@ -91,6 +91,7 @@ def test_ours_on_the_simulated_driver_gives_the_recorded_answers(built, daemons,
 
 
 @pytest.mark.parametrize("section", SECTIONS)
+@pytest.mark.gpu
 def test_ours_agrees_with_the_real_driver(request, daemons, section):
     require(GPU)
     with daemons.lend(GPU) as daemon:

@@ -3,7 +3,7 @@ import pytest
 from tests.header import rig, toolchains
 
 
-@pytest.fixture(params=toolchains.HOST + toolchains.NVIDIA)
+@pytest.fixture(params=toolchains.RUNNABLE)
 def slots(request):
     return rig.slots(request.param)
 

@@ -118,7 +118,7 @@ CHECKS = (
 
 
 @pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("toolchain", toolchains.HOST + toolchains.NVIDIA)
+@pytest.mark.parametrize("toolchain", toolchains.RUNNABLE)
 def test_on_the_host_and_on_nvidia(toolchain, check):
     check(rig.slots(toolchain, SOURCE)[0].run)
 

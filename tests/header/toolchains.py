@@ -30,6 +30,8 @@ HOST = ("gcc", "g++", "clang")
 NVIDIA = ("nvrtc", "nvcc", "clang-nvptx", "clang-sm_50")
 AMD = ("clang-hip", "clang-amdgcn", "clang++-amdgcn")
 ALL = HOST + NVIDIA + AMD
+# Those whose kernels run on this machine's own devices, as a test's parameters.
+RUNNABLE = (*HOST, *(pytest.param(name, marks=pytest.mark.gpu) for name in NVIDIA))
 
 
 def tool(name: str) -> str:

@@ -37,6 +37,7 @@ def run(tmp_path):
     return run_tool
 
 
+@pytest.mark.gpu
 def test_the_real_sanitizer_finds_a_write_just_past_a_buffer(run, tmp_path):
     done, report = run("compute-sanitizer")
     assert "DeviceFault" in done.stdout
@@ -49,6 +50,7 @@ def test_the_real_sanitizer_finds_a_write_just_past_a_buffer(run, tmp_path):
     assert done.returncode == 0 and "ERROR SUMMARY: 0 errors" in report, done.stdout + report
 
 
+@pytest.mark.gpu
 def test_the_real_profiler_measures_a_kernel(run):
     done, report = run("ncu")
     assert done.returncode == 0, done.stdout

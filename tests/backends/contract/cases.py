@@ -51,8 +51,12 @@ def children(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Children]:
 
 
 def each_target(where: Callable[[Target], bool] = lambda _: True) -> pytest.MarkDecorator:
-    chosen = [target for target in TARGETS if where(target)]
-    return pytest.mark.parametrize("target", chosen, ids=lambda target: target.name)
+    chosen = [
+        pytest.param(target, id=target.name, marks=pytest.mark.gpu if target.is_gpu else ())
+        for target in TARGETS
+        if where(target)
+    ]
+    return pytest.mark.parametrize("target", chosen)
 
 
 def in_child(body: Callable[[Rig], None]) -> Callable[..., None]:

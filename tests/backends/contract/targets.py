@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -27,6 +27,8 @@ class Target:
     backend: str
     set_up: Callable[[Path], Setup]
     """Gets an empty directory. It may skip."""
+    is_gpu: bool = False
+    """Real hardware, which this machine may lack."""
     exports_memory: bool = True
     """Resident memory comes with a descriptor."""
     prints: bool = True
@@ -107,9 +109,9 @@ TARGETS = [
         set_up=_minimal_simulated_cuda,
         exports_memory=False,
     ),
-    Target(name="cuda-cubin", backend="cuda", set_up=_cuda_cubin),
-    Target(name="cuda-ptx", backend="cuda", set_up=_cuda_ptx),
+    Target(name="cuda-cubin", backend="cuda", set_up=_cuda_cubin, is_gpu=True),
+    Target(name="cuda-ptx", backend="cuda", set_up=_cuda_ptx, is_gpu=True),
     _hsa_target("simulated-gfx900", functools.partial(_simulated_hsa, "gfx900")),
     _hsa_target("simulated-gfx90a", functools.partial(_simulated_hsa, "gfx90a")),
-    _hsa_target("amd-hardware", _amd_hardware),
+    replace(_hsa_target("amd-hardware", _amd_hardware), is_gpu=True),
 ]

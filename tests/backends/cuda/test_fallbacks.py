@@ -73,6 +73,7 @@ def pin_missing_pages(rig: Rig) -> None:
     rig.pinned(4 << 20)
 
 
+@pytest.mark.gpu
 def test_on_hardware_a_failed_pin_does_not_blame_the_device(tmp_path) -> None:
     (tmp_path / "image").write_bytes(build(hardware_isa("cuda")))
     with Child("cuda", tmp_path / "image", {}) as child:

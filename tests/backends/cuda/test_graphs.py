@@ -258,6 +258,7 @@ def run_clusters(rig, image):
     module.unload()
 
 
+@pytest.mark.gpu
 def test_on_hardware_graphs_keep_their_clusters_and_wait_for_no_other_kernel(tmp_path):
     isa = hardware_isa("cuda")
     (tmp_path / "image").write_bytes(build(isa))
@@ -314,6 +315,7 @@ def test_a_small_download_signals_its_own_fence(simulated):
     simulated().run(download_with_fences)
 
 
+@pytest.mark.gpu
 def test_on_hardware_small_copies_are_whole_when_their_fence_passes(tmp_path):
     (tmp_path / "image").write_bytes(build(hardware_isa("cuda")))
     with Child("cuda", tmp_path / "image", {}) as child:

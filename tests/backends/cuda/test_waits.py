@@ -75,6 +75,7 @@ def test_first_printf_and_malloc_do_not_wait(
     assert simcuda.events(tmp_path, "wait") == []
 
 
+@pytest.mark.gpu
 def test_first_printf_and_malloc_do_not_wait_on_hardware(services: Path, tmp_path: Path) -> None:
     (tmp_path / "image").write_bytes(build(hardware_isa("cuda")))
     with Child("cuda", tmp_path / "image", {}) as child:
