@@ -143,8 +143,8 @@ CALL cuCtxSetLimit(unsigned limit, size_t value) {
   TRY(context_wait(context));
   offload_status status = request_limit(&context->endpoint, limit, value);
   if (status == OFFLOAD_INVALID_ARGUMENT)
-    report("%s\n  the heap and printf limits are fixed once a kernel has used them; with --share, "
-           "that may have been another program's",
+    report("%s\n  the printf limit is fixed, and so is the heap's once code that calls malloc has "
+           "been loaded; with --share, that may have been another program's",
            offload_error());
   TRY(context_result(context, status));
   context->limits[limit] = value;

@@ -376,9 +376,28 @@ def beyond_the_limit():
     ok(cu.cuMemAlloc(8 << 20))
 
 
+ALLOCATOR = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.extern .func (.param .b64 memory) malloc(.param .b64 size);
+.visible .entry allocate(.param .u64 out) {
+    .reg .b64 %out, %memory;
+    ld.param.u64 %out, [out];
+    call (%memory), malloc, (8);
+    st.global.u64 [%out], %memory;
+    ret;
+}
+"""
+
+
 def larger_heap():
     start()
-    print(cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, 32 << 20)[0].name)
+    heap = cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE
+    print(cu.cuCtxSetLimit(heap, 32 << 20)[0].name)
+    ok(cu.cuModuleLoadData(ALLOCATOR + b"\0"))
+    print(cu.cuCtxSetLimit(heap, 64 << 20)[0].name)
+    assert ok(cu.cuCtxGetLimit(heap)) == 32 << 20
     assert read_int(device_int(3)) == 3
 
 

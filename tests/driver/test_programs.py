@@ -165,9 +165,10 @@ def test_the_users_limits_hold_and_are_explained(start_daemon, start):
     assert "'wait_at' ran past its limit of 2 s" in message
 
 
-def test_a_limit_that_the_driver_has_fixed_is_explained(start_daemon, start):
-    output, errors = finish(start(start_daemon(SIMULATED, refused=["heap-limit"]), "larger_heap"))
-    assert output == "CUDA_ERROR_INVALID_VALUE\n"
+@on_both
+def test_the_heap_can_grow_until_code_that_uses_it_is_loaded(start_daemon, target, start):
+    output, errors = finish(start(start_daemon(target), "larger_heap"))
+    assert output.split() == ["CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE"]
     assert "heap limit" in errors[0] and "--share" in errors[1]
 
 

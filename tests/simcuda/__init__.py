@@ -71,7 +71,6 @@ def environment(
     `missing` names calls that the driver lacks. `refused` may hold `cuStreamWriteValue32` or
     `cuGraphInstantiateWithFlags`, which then exists and fails, and `address-hint`, which puts a
     reservation elsewhere than asked.
-    With `heap-limit` that limit can't be set, as after a kernel has used the heap.
     With `function-addresses` a function named in an initializer is NULL, and with
     `addresses-without-code` it is so only in a PTX unit that defines no function.
     `init_error` and `context_error` are CUDA error codes. A process that starts the driver while

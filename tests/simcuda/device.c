@@ -164,7 +164,7 @@ static Status cuCtxSetLimit(int which, size_t value) {
   TRY(enter());
   if (!find_limit(which))
     return INVALID_VALUE;
-  if (which == 2 && setting_item("SIMCUDA_REFUSED", "heap-limit"))
+  if ((which == 1 && service_is_set_up("vprintf")) || (which == 2 && service_is_set_up("malloc")))
     return INVALID_VALUE;
   TRY(wait_for_quiet("cuCtxSetLimit"));
   *find_limit(which) = value;

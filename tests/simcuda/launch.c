@@ -60,12 +60,20 @@ Status check_geometry(const Config *config, const Symbol *kernel) {
   return threads > kernel->max_threads ? LAUNCH_OUT_OF_RESOURCES : SUCCESS;
 }
 
+static struct {
+  const char *name;
+  bool ready;
+} services[] = {{"vprintf", false}, {"malloc", false}};
+
+bool service_is_set_up(const char *name) {
+  for (size_t i = 0; i < COUNT(services); i++)
+    if (!strcmp(services[i].name, name))
+      return services[i].ready;
+  return false;
+}
+
 /* The first kernel to need each of the driver's services starts only on a quiet device. */
 static bool sets_up_a_service(const Symbol *kernel) {
-  static struct {
-    const char *name;
-    bool ready;
-  } services[] = {{"vprintf", false}, {"malloc", false}};
   bool first = false;
   for (size_t i = 0; i < COUNT(services); i++)
     if (!services[i].ready && find_symbol(&kernel->module->image, NEEDED, services[i].name))

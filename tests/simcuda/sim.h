@@ -218,6 +218,7 @@ typedef struct {
 } Config;
 static inline long product(const unsigned dims[3]) { return (long)dims[0] * dims[1] * dims[2]; }
 Status check_geometry(const Config *, const Symbol *kernel);
+bool service_is_set_up(const char *name);
 Status find_params(const Symbol *kernel, void **extra, const void **params, size_t *size);
 Status launch_kernel(const Config *, const Symbol *kernel, const void *params, size_t size);
 

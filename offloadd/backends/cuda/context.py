@@ -13,7 +13,7 @@ from offloadd.backends.cuda.devices import Device
 from offloadd.backends.cuda.driver import Driver
 from offloadd.backends.cuda.linker import link
 from offloadd.backends.cuda.module import CudaModule
-from offloadd.backends.cuda.own_kernels import load_own_kernels
+from offloadd.backends.cuda.own_kernels import OwnKernels
 from offloadd.backends.cuda.status import Status, failure
 from offloadd.backends.cuda.stream import CudaStream, create_streams
 
@@ -47,7 +47,7 @@ class CudaContext:
             driver, int(self._handle), host, self.register(host, mmap.PAGESIZE)
         )
         self.max_streams = len(self._unused_streams)
-        self._own_kernels = load_own_kernels(driver, device, self._unused_streams[0])
+        self._own_kernels = OwnKernels(driver, device, self._unused_streams[0])
         driver.call(action, "cuCtxSynchronize")
 
     def stream(self) -> CudaStream:
@@ -94,6 +94,7 @@ class CudaContext:
         self._driver.call(f"set the {name} limit to {value} bytes", "cuCtxSetLimit", limit, value)
 
     def load(self, variant: Variant, code: bytes) -> CudaModule:
+        self._own_kernels.prepare_heap_for(code)
         return CudaModule(self._driver, self._device, variant, code)
 
     def allocate(self, size: int) -> int:

@@ -1,8 +1,9 @@
-"""The two kernels that every context has of its own.
+"""The kernels that every context has of its own.
 
-One makes the driver set up device `printf` and `malloc` while no kernel runs. The driver does that
-at the first launch of a kernel that refers to them, and holds that launch back until every running
-kernel has ended. The other makes small copies, for small_copy.c.
+The driver sets up device `printf`, and the heap for `malloc`, at the first launch of a kernel that
+refers to them. It holds that launch back until every running kernel has ended. So a warm-up kernel
+provokes each set-up at a moment when none runs. Another kernel makes small copies, for
+small_copy.c.
 """
 
 from offload_protocol.errors import InvalidImage
@@ -10,12 +11,35 @@ from offload_protocol.images.model import KernelInfo, Variant
 from offloadd.backends.cuda import native
 from offloadd.backends.cuda.devices import Device, attribute
 from offloadd.backends.cuda.driver import Driver
+from offloadd.backends.cuda.linker import link
 from offloadd.backends.cuda.module import CudaModule
 from offloadd.backends.cuda.stream import CudaStream
 
 _WARM_UP, _COPY = "offloadd_warm_up", "offloadd_copy"
 
-# The warm-up's calls are behind a parameter, so that the compiler keeps them and none runs.
+# A warm-up's calls are behind a parameter, so that the compiler keeps them and none runs.
+_HEAP_PTX = b"""\
+.version 7.0
+.target sm_50
+.address_size 64
+
+.extern .func (.param .b64 memory) malloc(.param .b64 size);
+.extern .func free(.param .b64 memory);
+
+.visible .entry offloadd_warm_up(.param .u64 zero)
+{
+    .reg .pred %skip;
+    .reg .b64 %value;
+    ld.param.u64 %value, [zero];
+    setp.eq.u64 %skip, %value, 0;
+    @%skip bra done;
+    call (%value), malloc, (%value);
+    call free, (%value);
+done:
+    ret;
+}
+"""
+
 # The copy is one team, which moves items of 1 or 4 bytes. Given a flag, it then writes the fence
 # there, behind a barrier that makes the whole team's stores visible to the host first.
 _PTX = b"""\
@@ -24,8 +48,6 @@ _PTX = b"""\
 .address_size 64
 
 .extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 values);
-.extern .func (.param .b64 memory) malloc(.param .b64 size);
-.extern .func free(.param .b64 memory);
 .extern .func __assertfail(.param .b64 text, .param .b64 file, .param .b32 line,
                            .param .b64 function, .param .b64 width);
 
@@ -37,9 +59,7 @@ _PTX = b"""\
     ld.param.u64 %value, [zero];
     setp.eq.u64 %skip, %value, 0;
     @%skip bra done;
-    call (%value), malloc, (%value);
     call (%count), vprintf, (%value, %value);
-    call free, (%value);
     call __assertfail, (%value, %value, %count, %value, %value);
 done:
     ret;
@@ -85,16 +105,36 @@ copied:
 """
 
 
-def load_own_kernels(driver: Driver, device: Device, stream: CudaStream) -> CudaModule | None:
-    """The module must stay loaded, also so that the driver has no cause to undo its set-up."""
-    kernels = KernelInfo(name=_WARM_UP), KernelInfo(name=_COPY)
-    variant = Variant(kind="ptx", isa="sm_50", units=(_PTX,), kernels=kernels)
-    try:
-        module = CudaModule(driver, device, variant, _PTX + b"\0")
-    except InvalidImage:
-        # A driver installed without its PTX compiler still runs cubins.
-        return None
-    stream.launch(module.kernel(_WARM_UP), (1, 1, 1), (1, 1, 1), 0, bytes(8))
-    if attribute(driver, device.handle, "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"):
-        native.library().offload_cuda_use_copy_kernel(module.kernel(_COPY).handle)
-    return module
+class OwnKernels:
+    """Its modules stay loaded, also so that the driver has no cause to undo its set-up."""
+
+    def __init__(self, driver: Driver, device: Device, stream: CudaStream) -> None:
+        self._driver, self._device, self._stream = driver, device, stream
+        self._modules: list[CudaModule] = []
+        self._heap_code = b""
+        try:
+            module = self._warm_up(_PTX + b"\0")
+            self._heap_code, _ = link(driver, "the heap's warm-up", [("ptx", _HEAP_PTX)])
+        except InvalidImage:
+            return  # A driver installed without its PTX compiler still runs cubins.
+        if attribute(driver, device.handle, "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"):
+            native.library().offload_cuda_use_copy_kernel(module.kernel(_COPY).handle)
+
+    def prepare_heap_for(self, code: bytes) -> None:
+        """Call it while no kernel runs.
+
+        The set-up fixes the heap's size. So it is left until some code needs the heap, and a
+        program can still raise that limit before it loads such code.
+        """
+        if self._heap_code and b"malloc" in code:
+            self._warm_up(self._heap_code)
+            self._heap_code = b""
+
+    def _warm_up(self, code: bytes) -> CudaModule:
+        variant = Variant(
+            kind="ptx", isa="sm_50", units=(code,), kernels=(KernelInfo(name=_WARM_UP),)
+        )
+        module = CudaModule(self._driver, self._device, variant, code)
+        self._modules.append(module)
+        self._stream.launch(module.kernel(_WARM_UP), (1, 1, 1), (1, 1, 1), 0, bytes(8))
+        return module

@@ -83,7 +83,7 @@ def test_first_printf_and_malloc_do_not_wait_on_hardware(services: Path, tmp_pat
 
 
 def provoke_every_wait(rig: Rig, services: Path) -> None:
-    context.load_own_kernels = lambda *_: None
+    context.OwnKernels.prepare_heap_for = lambda *_: None
     module, out = rig.load(*reader.read(services.read_bytes())), rig.pinned()
     waiter = rig.load(*reader.read(WAITER))
     spare, scratch = rig.load(rig.variant), rig.context.allocate(GRANULE)
