@@ -60,7 +60,7 @@ def openmp(build):
     return build("openmp.c", *toolchain.for_nvidia("sm_80,sm_90"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _site_daemons():
     with SharedDaemons(devices=["sm_90", "sm_80"]) as daemons:
         yield daemons

@@ -47,7 +47,7 @@ def built(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def daemons():
     with SharedDaemons() as started:
         yield started

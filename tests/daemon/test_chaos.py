@@ -109,7 +109,7 @@ def test_chaos_gives_no_wrong_result_no_lost_or_doubled_reply_and_no_leak(
     start_daemon, target, tmp_path
 ):
     allowance = ALLOWANCE if target == GPU else ALLOWANCE // 2
-    config = f'worker_idle_time = "100ms"\ndevice_allowance = {allowance}'
+    config = f'spares = 1\nworker_idle_time = "100ms"\ndevice_allowance = {allowance}'
     daemon = start_daemon(target, devices=["sm_90"] * 2, config=config)
     supervisor, chance, blows = daemon.family()[0], random.Random(SEED), Counter()
     for source in SOURCES:

@@ -21,7 +21,7 @@ from tests.rig.raw import Raw
 from tests.rig.targets import HOST, image
 from tests.rig.users import ADA, connect_as, needs_root
 
-pytestmark = pytest.mark.own_daemon
+pytestmark = pytest.mark.own_daemon(config="spares = 1")
 
 BAD_ACCESS = "kernel 'bad_access' faulted on .*(bad|illegal) memory access"
 
@@ -161,7 +161,7 @@ def test_a_killed_worker_loses_only_jobs_with_effects(daemon, client, plain):
     for job in (clean, *queued):
         job.result(PATIENCE)
     assert (mapped[0], state.read()[0], untouched.read()[0]) == (1, (31 + 2) * 31 + 3, 7)
-    with pytest.raises(offload.BufferDamaged, match="interrupted"):
+    with pytest.raises(offload.BufferDamaged, match="did not finish"):
         written.read()
     written.accept()
     assert written.read()[0] <= 1

@@ -95,7 +95,7 @@ def amd_only(build):
     return build("openmp.c", 12, *toolchain.amdgcn("gfx906"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _site_daemons():
     with SharedDaemons(devices=["sm_90", "sm_80"]) as daemons:
         yield daemons

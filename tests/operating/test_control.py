@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import signal
 from functools import partial
 
@@ -167,7 +168,8 @@ def test_a_drain_waits_for_an_idle_clients_buffers_and_ends_its_worker(start_dae
     workers = daemon.family()[1:]
 
     waited = shell.offload(daemon.path, "drain", device, "--wait", "600ms", status=1)
-    assert "of memory and 1 worker left" in waited.stderr
+    # A spare that is still opening the device is a second worker.
+    assert re.search(r"of memory and (1 worker|2 workers) left", waited.stderr)
     assert f"connection {number(client)} ({getpass.getuser()}, pid {os.getpid()})" in waited.stderr
     assert buffer.read().tolist() == [1, 2, 3]
 

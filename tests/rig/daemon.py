@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,9 @@ import offload
 from tests.rig import targets
 
 PATIENCE = 60
+
+# A GPU makes contexts one at a time, and holds few. Both get worse with each stream that they have.
+_SMALL_ON_A_GPU = {"streams": 6, "spares": 0}
 
 WITH_CONSTANTS = """
 import json, runpy, sys, unittest.mock
@@ -102,6 +106,9 @@ class Daemon:
         self.process.wait()
 
     def configure(self, config):
+        if self.target == targets.GPU:
+            for key in _SMALL_ON_A_GPU.keys() - tomllib.loads(config).keys():
+                config = f"{key} = {_SMALL_ON_A_GPU[key]}\n{config}"
         self.config.write_text(self._preamble + config)
 
     @property
