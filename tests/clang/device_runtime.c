@@ -31,7 +31,6 @@ void __kmpc_fork_call(void *place, int count, Outlined *body, ...) {
 }
 void __kmpc_fork_teams(void *, int, Outlined *, ...) __attribute__((alias("__kmpc_fork_call")));
 
-int omp_get_num_threads(void) { return 1; }
 int __kmpc_global_thread_num(void) { return 0; }
 
 /* A loop's bounds start as the whole range, which is the one thread's share. */

@@ -69,9 +69,14 @@ def stepped(*ks):
     return struct.pack("I", state)
 
 
+def wait_until_one_runs(daemon):
+    client = daemon.connect()
+    eventually(lambda: any(job.state == "running" for job in client.jobs().jobs))
+
+
 def start_holding(daemon, raw, kernel="hold", **fields):
     id = raw.send("enqueue", queue=1, **raw.hold(kernel), **fields)
-    eventually(lambda: any(job.state == "running" for job in daemon.connect().jobs().jobs))
+    wait_until_one_runs(daemon)
     return id
 
 
@@ -137,7 +142,7 @@ def test_a_fault_fails_the_commands_in_its_worker_and_names_the_kernel(daemon, r
 
 def test_a_command_is_never_run_again(daemon, raw):
     spinning = raw.send("enqueue", queue=1, **raw.kernel("spin", struct.pack("d", 60)))
-    eventually(lambda: any(job.state == "running" for job in daemon.connect().jobs().jobs))
+    wait_until_one_runs(daemon)
     for pid in workers(daemon):
         os.kill(pid, signal.SIGKILL)
     (reply,) = raw.finals(spinning)

@@ -4,10 +4,12 @@
 #include "on_device.h"
 
 #pragma omp begin declare target
+/* It keeps the compiler from running the constructor itself. A call to OpenMP won't do: outside a
+ * region that is undefined, and LLVM then drops the constructor. */
+volatile int three = 3;
 struct Scale {
   int factor;
-  /* The call keeps the compiler from running the constructor itself. */
-  Scale() : factor(ON_DEVICE ? 2 + omp_get_num_threads() : 1) {}
+  Scale() : factor(ON_DEVICE ? three : 1) {}
 };
 Scale scale;
 #pragma omp end declare target
