@@ -133,8 +133,9 @@ def test_commands_have_a_window_of_their_own_with_room_for_a_reply(raw):
 def test_a_fault_fails_the_commands_in_its_worker_and_names_the_kernel(daemon, raw):
     faulty = start_holding(daemon, raw, "bad_access")
     behind = raw.send("enqueue", queue=1, launch={})
-    raw.open_gate()
-    for reply in raw.finals(faulty, behind):
+    # The fault may come before the write's reply does.
+    _, *replies = raw.finals(raw.open_gate(), faulty, behind)
+    for reply in replies:
         assert (reply["code"], "'bad_access'" in reply["message"]) == ("device_fault", True)
     assert raw.ask("enqueue", queue=1, **raw.hold())["code"] == "buffer_damaged"
     assert raw.ask("enqueue", queue=1, **raw.step(1))["op"] == "done"
