@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from offload_protocol import errors
 from offload_protocol import messages as m
-from offload_protocol.codec import MALFORMED, buffers_written_by, decode_launch, encode
+from offload_protocol.codec import MALFORMED, decode_launch, encode, launch_or_nothing
 from offload_protocol.errors import InvalidArgument, OffloadError, QuotaExceeded
 from offload_protocol.limits import MAX_SUBMIT, NESTED_WINDOW, REPLY_WINDOW
 from offload_protocol.ordering import dependency_failed
@@ -306,8 +306,8 @@ def _refuse(
     # A job that its worker's death failed was counted then, as its client may never resend it.
     if not (decision and decision.error):
         metering.count_failures(session)
-    if submit.initializes:
-        for number in buffers_written_by(submit.launch):
+    if (launch := launch_or_nothing(submit.launch)).initializes:
+        for number in launch.written_buffers():
             buffers.damage(session, number, str(error))
     session.client.send(m.Failed.of(submit.id, error))
 

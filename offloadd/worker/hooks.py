@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from offload_protocol import signatures
 from offload_protocol.arena import round_up
-from offload_protocol.codec import buffers_written_by, decode_launch
+from offload_protocol.codec import decode_launch, launch_or_nothing
 from offload_protocol.errors import DeviceFault
 from offload_protocol.messages import Launch, Map, Step
 from offloadd import evicted_reads, link
@@ -107,7 +107,7 @@ class Hooks:
 
     def report_damage(self, session: int, launch: bytes, cause: str) -> None:
         """Whoever names these buffers next must ask the supervisor, which by then knows."""
-        written = tuple(buffers_written_by(launch))
+        written = tuple(launch_or_nothing(launch).written_buffers())
         self._worker.uplink.send(link.Damaged(session, written, cause.partition("\n")[0][:300]))
         for handle in written:
             self._worker.executor.recall(session, handle)

@@ -156,12 +156,12 @@ def decode_launch(body: Any) -> m.Launch:
         raise InvalidArgument(f"bad launch: {str(error)[:300]}") from None
 
 
-def buffers_written_by(launch: Any) -> set[int]:
-    """Takes an encoded launch. One that is malformed writes nothing."""
+def launch_or_nothing(body: Any) -> m.Launch:
+    """For a request that has failed. A malformed launch counts as one that does nothing."""
     try:
-        return decode_launch(launch).written_buffers()
+        return decode_launch(body)
     except InvalidArgument:
-        return set()
+        return m.Launch()
 
 
 def _envelope(body: bytes) -> _Envelope:

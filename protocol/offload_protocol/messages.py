@@ -156,6 +156,7 @@ class Launch(Part):
     steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
     size: Dims = ()
     cooperative: bool = False
+    initializes: bool = False
 
     def parts(self) -> "tuple[Launch | Step, ...]":
         return (self, *self.steps)
@@ -219,7 +220,6 @@ class Submit(Message, tag="submit"):
     data: Inline = b""
     follows: Follows = ()
     wait: Waits = ()
-    initializes: bool = False
 
 
 class Enqueue(Message, tag="enqueue"):
@@ -238,7 +238,6 @@ class Enqueue(Message, tag="enqueue"):
     wait: Waits = ()
     reply: bool = False
     held: bool = False
-    initializes: bool = False
 
 
 class Cancel(Message, tag="cancel"):

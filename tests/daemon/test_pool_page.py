@@ -175,12 +175,13 @@ def test_a_refused_job_damages_only_a_buffer_that_it_was_to_initialize(connect, 
     refused, read = op | flaw | {"launch": launch}, {"reads": [{"size": 8, "buffer": buffer}]}
     assert client.ask(**refused)["op"] == "failed"
     assert client.ask("submit", launch=read)["data"] == bytes(8)
-    assert client.ask(**refused, initializes=True)["op"] == "failed"
+    launch["initializes"] = True
+    assert client.ask(**refused)["op"] == "failed"
     assert client.ask("submit", launch=read)["code"] == "buffer_damaged"
 
 
 def test_a_malformed_job_that_initializes_is_only_refused(connect):
     client = connect()
-    reply = client.ask("submit", launch={"fills": [{"size": "eight"}]}, initializes=True)
+    reply = client.ask("submit", launch={"initializes": True, "fills": [{"size": "eight"}]})
     assert reply["code"] == "invalid_argument"
     assert client.ask("submit", launch={})["op"] == "done"

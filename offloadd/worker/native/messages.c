@@ -101,6 +101,7 @@ static const struct field launch_fields[] = {
     NATURAL(description, event_window),
     BOUNDED(description, runs, NATURAL, MAX_RUNS),
     BOUNDED(description, steps, ARRAY, MAX_STEPS),
+    BOUNDED(description, initializes, BOOL, 1),
 };
 
 /* A bad launch fails its job, in order, and not the request. */
@@ -176,7 +177,7 @@ struct error *read_fill(struct items *fills, struct buffer_fill *out) {
       BOUNDED(submit, values, BINARY, UINT32_MAX), NATURAL(submit, segment), \
       NATURAL(submit, offset), IDS(submit, follows, MAX_FOLLOWS), \
       BOUNDED(submit, wait, ARRAY, MAX_QUEUE), BOUNDED(submit, priority, INTEGER, 100), \
-      BOUNDED(submit, timeout, REAL, 1000000000), BOUNDED(submit, initializes, BOOL, 1)
+      BOUNDED(submit, timeout, REAL, 1000000000)
 
 static const struct field submit_fields[] = {
     OF_JOBS_AND_COMMANDS,    NATURAL(submit, stream),  IDS(submit, after, UINT32_MAX),

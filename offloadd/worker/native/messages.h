@@ -33,7 +33,7 @@ struct description {
   uint64_t image, shared_bytes, event_window, runs;
   struct bytes kernel, device;
   struct items teams, threads, size, fills, writes, copies, reads, uses, steps;
-  bool cooperative;
+  bool cooperative, initializes;
 };
 
 struct launch_field {
@@ -49,7 +49,7 @@ struct submit {
   uint64_t id, queue, stream, parent, segment, offset, filled;
   int64_t priority;
   double timeout;
-  bool reply, held, initializes;
+  bool reply, held;
   struct bytes values;
   struct items after, follows, wait;
   struct launch_field launch;

@@ -97,6 +97,10 @@ static bool kernel_may_follow(const struct executor *executor, const struct slot
 
 /* Ending. */
 
+static bool initializes(const struct job *job) {
+  return job->submit.launch.description.initializes;
+}
+
 static void forget(struct executor *executor, struct job *job) {
   struct connection *connection = job->connection;
   table_remove(&connection->jobs, job->submit.id);
@@ -153,7 +157,7 @@ static void end_running_job(struct executor *executor, struct slot *slot, struct
     job->status->effects = true;
     deliver_outputs(plan);
   }
-  if (job->error && (job->submit.initializes || (job->launched && plan->summary.writes_buffers)))
+  if (job->error && (initializes(job) || (job->launched && plan->summary.writes_buffers)))
     executor->hooks->report_damage(executor, job);
   if (slot->has_kernel && job == LIST_LAST(&slot->jobs, struct job, link))
     stop_charging(executor, job->connection);
@@ -298,7 +302,7 @@ static void consider_following(struct executor *executor, struct slot *slot, str
 /* `is_last` says that no other woken job could have a better claim to a slot. */
 static void consider(struct executor *executor, struct job *job, bool is_last) {
   if (job->error || job->reply) {
-    if (job->error && job->submit.initializes) executor->hooks->report_damage(executor, job);
+    if (job->error && initializes(job)) executor->hooks->report_damage(executor, job);
     answer(executor, job);
     forget(executor, job);
   } else if (job->queue && job->queue->slot) {

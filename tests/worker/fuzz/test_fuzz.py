@@ -47,7 +47,7 @@ TALKER = kernel("calls", mapped(64), event_window=64)
 WORK = [
     {"launch": {}},
     {"launch": kernel("saxpy", STRUCT), "values": bytes(12)},
-    {"launch": {"copies": [COPY]}, "initializes": True},
+    {"launch": {"copies": [COPY], "initializes": True}},
     {"launch": kernel("saxpy", VALUE, POINTER, uses=[GLOBAL]), "values": b"1234", "timeout": 1.0},
     {"launch": {"image": IMAGE, "kernel": "nothing", "shared_bytes": 4096}, "priority": -5},
     {"launch": kernel("nothing", teams=[1 << 16, 64, 64], threads=[256, 1, 1])},

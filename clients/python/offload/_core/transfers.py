@@ -82,12 +82,14 @@ def create(buffer: BaseBuffer, device: str | None, data: Array | None) -> Plan:
             # Nobody waits for it. Behind launches that still use the memory, it must be a command.
             queued = allocation.stream is not None
             if piece is None:
-                request = _request(m.Launch(fills=(m.Fill(size, allocation.handle),)), queued)
+                zeros = m.Fill(size, allocation.handle)
+                request = _request(m.Launch(fills=(zeros,), initializes=True), queued)
                 request.buffers = request.writes = (allocation,)
             else:
-                request = _transfer(session, allocation, piece, 0, write=True, queued=queued)
-            request.detached = request.message.initializes = True
-            allocation.initializer = request
+                request = _transfer(
+                    session, allocation, piece, 0, write=True, queued=queued, initializes=True
+                )
+            request.detached, allocation.initializer = True, request
             yield request
             return
     if data is not None:
@@ -280,6 +282,7 @@ def _transfer(
     *,
     write: bool,
     queued: bool = False,
+    initializes: bool = False,
 ) -> Request:
     size = piece.array.nbytes
     transfer = m.Transfer(size, 0, None, offset)
@@ -293,9 +296,9 @@ def _transfer(
         transfer.buffer, transfer.offset = remote.handle, remote.start + offset
     else:
         transfer.argument = remote
-    request = _request(
-        m.Launch(writes=(transfer,)) if write else m.Launch(reads=(transfer,)), queued
-    )
+    launch = m.Launch(writes=(transfer,)) if write else m.Launch(reads=(transfer,))
+    launch.initializes = initializes
+    request = _request(launch, queued)
     request.host = host
     if isinstance(remote, Allocation):
         request.buffers, request.route = (remote,), remote.route
