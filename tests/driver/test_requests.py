@@ -47,11 +47,10 @@ def test_a_client_cannot_give_the_linker_an_address(raw):
 
 
 def test_a_link_that_never_ends_is_stopped_and_the_next_one_runs(start_daemon, tmp_path):
-    hold = tmp_path / "hold"
+    (hold := tmp_path / "hold").touch()
     daemon = start_daemon(SIMULATED, config='[limits]\nrun_time = "2s"', hold_compiles_if=hold)
     with Raw(daemon.path) as raw:
         raw.ask("attach")
-        hold.touch()
         (stuck,) = workers(daemon)
         failed = link(raw, memfd.create("roomy", 4096))
         assert failed["code"] == JobTimeout.code

@@ -14,6 +14,7 @@ typedef struct {
   char *log;
   size_t log_size;
   char *output;
+  bool has_started;
 } Link;
 
 static Status report(Link *link, Status status) {
@@ -46,16 +47,22 @@ static Status cuLinkCreate(unsigned count, const int *options, void **values, Li
       link->log_size = (size_t)values[i];
   if (asprintf(&link->output, MAGIC "%d", device->sm) < 0)
     return OUT_OF_MEMORY;
+  return SUCCESS;
+}
 
+static void start_compiling(Link *link) {
+  link->has_started = true;
   record("compile");
   usleep(setting_number("SIMCUDA_COMPILE_US", 0));
   for (const char *hold = setting("SIMCUDA_HOLD_COMPILE"); hold && !access(hold, F_OK);)
     usleep(2000);
-  return SUCCESS;
 }
 
 static Status cuLinkAddData(Link *link, int type, const char *text, size_t size) {
   TRY(enter());
+  /* Tests count and hold their own compiles, and a spare worker may make this one at any time. */
+  if (!link->has_started && !memmem(text, size, WARM_UP_KERNEL, strlen(WARM_UP_KERNEL)))
+    start_compiling(link);
   if (type != PTX_INPUT)
     return NOT_SUPPORTED;
   if (!memchr(text, 0, size))
