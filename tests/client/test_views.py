@@ -64,7 +64,7 @@ def test_large_views_are_copied_in_pieces_at_their_offset(client):
     data = np.arange(3 << 20, dtype=np.uint32)
     buffer = client.zeros(data.size + 2, np.uint32)
     buffer[1:-1].write(data)
-    np.testing.assert_array_equal(buffer[2:].read(), np.append(data[1:], 0))
+    np.testing.assert_array_equal(buffer[2:].read(), np.pad(data[1:], (0, 1)))
 
 
 def test_an_element_is_not_mistaken_for_its_value(client):
