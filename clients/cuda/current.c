@@ -143,7 +143,7 @@ CALL cuCtxSetLimit(unsigned limit, size_t value) {
   TRY(context_wait(context));
   offload_status status = request_limit(&context->endpoint, limit, value);
   if (status == OFFLOAD_INVALID_ARGUMENT)
-    report("%s\n  the printf limit is fixed, and so is the heap's once code that calls malloc has "
+    report("%s\n  the printf limit is fixed, and so is the heap's once code with malloc or free has "
            "been loaded; with --share, that may have been another program's",
            offload_error());
   TRY(context_result(context, status));

@@ -61,9 +61,9 @@ Status check_geometry(const Config *config, const Symbol *kernel) {
 }
 
 static struct {
-  const char *name;
+  const char *name, *partner;
   bool ready;
-} services[] = {{"vprintf", false}, {"malloc", false}};
+} services[] = {{"vprintf", "vprintf", false}, {"malloc", "free", false}};
 
 bool service_is_set_up(const char *name) {
   for (size_t i = 0; i < COUNT(services); i++)
@@ -74,9 +74,11 @@ bool service_is_set_up(const char *name) {
 
 /* The first kernel to need each of the driver's services starts only on a quiet device. */
 static bool sets_up_a_service(const Symbol *kernel) {
+  const Image *image = &kernel->module->image;
   bool first = false;
   for (size_t i = 0; i < COUNT(services); i++)
-    if (!services[i].ready && find_symbol(&kernel->module->image, NEEDED, services[i].name))
+    if (!services[i].ready && (find_symbol(image, NEEDED, services[i].name) ||
+                               find_symbol(image, NEEDED, services[i].partner)))
       first = services[i].ready = true;
   return first;
 }

@@ -6,6 +6,8 @@ provokes each set-up at a moment when none runs. Another kernel makes small copi
 small_copy.c.
 """
 
+import re
+
 from offload_protocol.errors import InvalidImage
 from offload_protocol.images.model import KernelInfo, Variant
 from offloadd.backends.cuda import native
@@ -16,6 +18,8 @@ from offloadd.backends.cuda.module import CudaModule
 from offloadd.backends.cuda.stream import CudaStream
 
 _WARM_UP, _COPY = "offloadd_warm_up", "offloadd_copy"
+# The word `free`. With the literal first, a search of large code is quick.
+_FREE = re.compile(rb"free\b(?<!\wfree)")
 
 # A warm-up's calls are behind a parameter, so that the compiler keeps them and none runs.
 _HEAP_PTX = b"""\
@@ -126,7 +130,7 @@ class OwnKernels:
         The set-up fixes the heap's size. So it is left until some code needs the heap, and a
         program can still raise that limit before it loads such code.
         """
-        if self._heap_code and b"malloc" in code:
+        if self._heap_code and (b"malloc" in code or _FREE.search(code)):
             self._warm_up(self._heap_code)
             self._heap_code = b""
 

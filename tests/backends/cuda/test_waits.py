@@ -25,6 +25,7 @@ TWINS = """
 SIMCUDA_TWIN(use_printf) { printf("at %d\\n", ++OUT); }
 SIMCUDA_TWIN(use_assert) { ++OUT; }
 SIMCUDA_TWIN(use_malloc) { ++OUT; }
+SIMCUDA_TWIN(use_free) { ++OUT; }
 
 /* Runs until the driver has logged so many waits. */
 SIMCUDA_TWIN(until_waited_for) {
@@ -44,6 +45,14 @@ WAITER = b"""
 .target sm_50
 .address_size 64
 .visible .entry until_waited_for(.param .u64 state, .param .u32 waits) { ret; }
+"""
+# As a class with a virtual destructor does, it refers to `free` and not to `malloc`.
+FREER = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.extern .func free(.param .b64 memory);
+.visible .entry use_free(.param .u64 out) { call free, (0); ret; }
 """
 
 Simulated = Callable[..., Child]
@@ -80,6 +89,21 @@ def test_first_printf_and_malloc_do_not_wait_on_hardware(services: Path, tmp_pat
     (tmp_path / "image").write_bytes(build(hardware_isa("cuda")))
     with Child("cuda", tmp_path / "image", {}) as child:
         child.run(use_services_beside_a_running_kernel, services)
+
+
+def free_beside_a_running_kernel(rig: Rig) -> None:
+    module, out = rig.load(*reader.read(FREER)), rig.pinned()
+    stream, other = rig.streams(2)
+    with rig.holding(other):
+        rig.launch("use_free", "P", out.device, module=module)
+        finish(stream)
+    assert out.ints[0] == 1
+
+
+@pytest.mark.usefixtures("services")
+def test_a_first_free_does_not_wait(simulated: Simulated, tmp_path: Path) -> None:
+    simulated().run(free_beside_a_running_kernel)
+    assert simcuda.events(tmp_path, "wait") == []
 
 
 def provoke_every_wait(rig: Rig, services: Path) -> None:
