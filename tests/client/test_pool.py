@@ -21,6 +21,16 @@ def handle(buffer):
     return buffer._argument[0].handle
 
 
+def find_routes(client, plain):
+    """From now on, launches of these kernels, and fills, go straight to the ring."""
+    gate = client.buffer(np.ones(1024, np.int32))
+    for _ in range(20):
+        plain.kernel("hold").launch(gate, gate[1:], **ONE)
+        plain.kernel("copy_bytes").launch(0, gate, None, **ONE)
+        gate.fill(1)
+        client.synchronize()
+
+
 @contextmanager
 def suspended(processes):
     with ExitStack() as stack:
@@ -44,6 +54,7 @@ def test_a_closed_buffer_is_reused_for_one_of_about_its_size_with_new_contents(c
 
 def test_a_buffer_with_unfinished_launches_is_reused_behind_them(client, plain):
     found, first = client.zeros(8, np.uint8), client.buffer(np.full(8, 7, np.uint8))
+    find_routes(client, plain)
     release, old = hold(client, plain), handle(first)
     plain.kernel("copy_bytes").launch(8, first, found, **ONE)
     first.close()
@@ -55,7 +66,7 @@ def test_a_buffer_with_unfinished_launches_is_reused_behind_them(client, plain):
     assert not second.read(stream="elsewhere").any() and (found.read() == 7).all()
 
 
-def test_a_launch_that_is_still_held_in_the_client_outlasts_the_reuse_of_its_buffer(client, plain):
+def test_a_buffer_whose_launch_is_still_held_in_the_client_is_not_reused(client, plain):
     found, first = client.zeros(8, np.uint8), client.buffer(np.full(8, 7, np.uint8))
     gate, old = Gate(client, plain), handle(first)
     # The kernel's first launch asks where to go only once the job has ended.
@@ -63,7 +74,7 @@ def test_a_launch_that_is_still_held_in_the_client_outlasts_the_reuse_of_its_buf
     first.close()
     second = client.zeros(8, np.uint8)
     gate.open()
-    assert handle(second) == old
+    assert handle(second) != old
     assert (found.read() == 7).all() and not second.read().any()
 
 
@@ -74,6 +85,7 @@ def test_old_contents_never_show_if_the_new_ones_are_lost_with_a_worker(start_da
     copy, found = plain.kernel("copy_bytes"), np.zeros(8, np.uint8)
     old = [client.buffer(np.full(8, 7, np.uint8)) for _ in range(2)]
     copy.submit(8, old[0], offload.from_(found.copy()), **ONE).result()
+    find_routes(client, plain)
     hold(client, plain)
     for each in old:
         copy.launch(0, each, None, **ONE)
@@ -113,6 +125,30 @@ def test_old_contents_never_show_if_the_new_ones_are_refused(daemon, client, pla
         client.synchronize()
     zeros.fill(1)
     assert (zeros.read() == 1).all()
+
+
+def test_a_launch_that_is_held_in_the_client_sees_no_old_contents_either(start_daemon, ring):
+    daemon = start_daemon(HOST)
+    client = daemon.connect()
+    plain = daemon.load(client)
+    copy, gate = plain.kernel("copy_bytes"), Gate(client, plain)
+    found, old = client.zeros(8, np.uint8), client.buffer(np.full(8, 7, np.uint8))
+    find_routes(client, plain)
+    slow, reused = gate.start(), handle(old)
+    hold(client, plain)
+    for _ in range(70):  # More than the device takes at once, so that the fill doesn't start.
+        copy.launch(0, old, None, **ONE)
+    old.close()
+    zeros = client.zeros(8, np.uint8)
+    copy.launch(0, found, None, after=slow, **ONE)
+    copy.launch(8, zeros, found, **ONE)
+    assert handle(zeros) == reused
+    kill_shared_workers(daemon)
+    gate.open()
+
+    with pytest.raises(offload.WorkerLost):
+        client.synchronize()
+    assert not found.read().any()
 
 
 def test_a_buffer_with_an_unfinished_job_is_not_reused(client, plain):

@@ -5,12 +5,18 @@ import time
 import pytest
 
 from offload_protocol.limits import REPLY_WINDOW
-from offloadd import status_page
-from tests.worker.rig import BUFFER, FAULTED, SEGMENT
+from offloadd import link, status_page
+from tests.worker.rig import BUFFER, FAULTED, REFUSED, SEGMENT
+
+FIRST_CONTENTS = {"fills": [{"buffer": BUFFER, "size": 4}], "initializes": True}
 
 
 def in_flight(worker):
     return len(worker.status.running())
+
+
+def damaged(worker):
+    return any(isinstance(message, link.Damaged) for message in worker.told)
 
 
 def hurry(worker, steps):
@@ -155,6 +161,47 @@ def test_commands_count_as_their_users_queued_jobs(worker, connection):
     worker.drain()
     (reply,) = connection.replies()
     assert reply["message"] == "queued jobs: 2 used, 1 asked, limit 2"
+
+
+def test_refused_first_contents_damage_their_buffer_only_for_later_commands(worker, connection):
+    earlier = connection.fill(held=True)
+    worker.run()
+    worker.status.words[status_page.ALLOWANCE] = 1
+    refused = connection.fill(launch=FIRST_CONTENTS)
+    worker.run()
+    worker.status.words[status_page.ALLOWANCE] = 10
+    connection.fill()
+    worker.run()
+    assert not damaged(worker)
+
+    connection.send("proceed", job=earlier)
+    worker.drain()
+    assert damaged(worker) and len(worker.issued) == 1
+    assert [(each["id"], each["code"]) for each in connection.replies()] == [
+        (refused, "quota_exceeded")
+    ]
+
+
+def test_refused_first_contents_wait_only_within_the_window_of_an_open_connection(worker):
+    connection = worker.connect(window=4)
+    worker.status.words[status_page.ALLOWANCE] = 1
+    connection.fill(held=True)
+    for _ in range(4 * REPLY_WINDOW):
+        connection.fill(launch=FIRST_CONTENTS)
+    worker.run()
+    assert 4 <= worker.status.words[status_page.JOBS] <= 4 + REPLY_WINDOW
+    worker.executor.close(connection.number)
+    worker.run()
+    assert worker.executor.disconnect(connection.number)
+
+
+def test_no_command_follows_first_contents_that_the_driver_refuses(worker, connection):
+    connection.fill()
+    connection.fill(launch=FIRST_CONTENTS)
+    connection.fill()
+    worker.statuses += [0, REFUSED]
+    worker.run()
+    assert damaged(worker) and len(worker.issued) == 1
 
 
 def test_finished_never_overtakes_a_failure_that_waits_for_room(worker, connection):

@@ -258,6 +258,8 @@ static void start(struct executor *executor, struct job *job) {
   if (job->queue) job_prefetch_successors(job);
   slot_start(executor, slot, job);
   if (!job->queue) return;
+  /* The next command may start before this one has ended. */
+  if (job->error && initializes(job)) executor->hooks->report_damage(executor, job);
   executor->last_command_ns = executor->now_ns;
   order_started(executor, job);
 }
@@ -299,9 +301,19 @@ static void consider_following(struct executor *executor, struct slot *slot, str
   else plan_discard(executor, job);
 }
 
+/* The commands ahead of one that initializes a buffer may still need the old contents, so its
+ * refusal must not damage the buffer before they have started. The window bounds how many wait. */
+static bool must_fail_in_turn(const struct job *job) {
+  const struct connection *connection = job->connection;
+  return initializes(job) && job->queue && job->blockers && !connection->closed &&
+         connection->command_count <= connection->window + REPLY_WINDOW;
+}
+
 /* `is_last` says that no other woken job could have a better claim to a slot. */
 static void consider(struct executor *executor, struct job *job, bool is_last) {
-  if (job->error || job->reply) {
+  if (job->error && must_fail_in_turn(job)) {
+    job->state = JOB_BLOCKED;
+  } else if (job->error || job->reply) {
     if (job->error && initializes(job)) executor->hooks->report_damage(executor, job);
     answer(executor, job);
     forget(executor, job);

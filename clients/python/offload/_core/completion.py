@@ -81,6 +81,11 @@ class Completion:
         self.failures.record(request, error)
         end(self, request, error)
         self.wake_waiters(request)
+        if any(allocation.initializer is request for allocation in request.buffers):
+            # The daemon may not know of this failure, so what is still unsent must fail here.
+            unretired = *self.dependencies.jobs.values(), *self.dependencies.commands.values()
+            unsent = (each for each in unretired if each.transport is None)
+            self.ready.extend(filter(Request.names_uninitialized, unsent))
         self.retire_when_clear(request)
 
     def retire_when_clear(self, request: Request) -> None:

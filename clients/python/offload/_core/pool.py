@@ -11,6 +11,7 @@ from functools import partial
 from offload._core._native import Lease
 from offload._core.connection import Connection
 from offload._core.request import Allocation, Home, Queue, Request
+from offload._core.transport import RingTransport
 from offload_protocol import _native, codec, memfd
 from offload_protocol import messages as m
 from offload_protocol.limits import POOL_SLOTS
@@ -127,7 +128,12 @@ class Pool:
         self, candidates: dict[Allocation, None], size: int, queued: bool
     ) -> Allocation | None:
         for allocation in reversed(candidates):
-            if allocation.capacity >= size and (queued or allocation in self._parked):
+            if allocation.capacity < size:
+                continue
+            if allocation in self._parked:
+                return allocation
+            # Only on a ring does a refusal of the new contents spare the commands ahead of them.
+            if queued and type(allocation.user.transport) is RingTransport:
                 return allocation
         return None
 

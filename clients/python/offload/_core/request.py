@@ -129,6 +129,9 @@ class Request:
         """A daemon that is stopping still serves reads, and what its running jobs wait for."""
         return self.parent is not None or (self.route is COPIES and not self.writes)
 
+    def names_uninitialized(self) -> bool:
+        return any(allocation.uninitialized for allocation in self.buffers)
+
     def wants_reply(self) -> bool:
         return not isinstance(self.message, m.Enqueue) or self.message.reply
 
@@ -253,7 +256,7 @@ class Allocation:
         """An element type, and the allocation as a read-only and a writable argument of that."""
         self.closed = False
         self.taken_over = False
-        """A new buffer has its handle, which the launches that are still to be sent also need."""
+        """A new buffer has its handle, so it must not be released."""
         self.suspect = False
         """A request that named it has failed, so the daemon may have marked it as damaged."""
         self.failure: Request | None = None

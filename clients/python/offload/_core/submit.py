@@ -101,9 +101,6 @@ class Submitter:
         A request that is refused or cancelled ends before those that it was to wait for. So the
         message names these too, and not only the requests that it directly comes after.
         """
-        if any(allocation.uninitialized for allocation in request.buffers):
-            self.completion.fail(request, first_contents_lost())
-            return False
         message = request.message
         direct = [e for e in (*request.predecessors, *request.after) if not e.retired]
         for earlier in direct:
@@ -153,7 +150,10 @@ class Submitter:
             elif request.cancelled and request.transport is None:
                 self._carry_out_cancel(request)
             elif request.transport is None and not self.connection.ended:
-                advance(self, request)
+                if request.names_uninitialized():
+                    self.completion.fail(request, first_contents_lost())
+                else:
+                    advance(self, request)
 
     def cancel(self, request: Request) -> None:
         if request.admitted and request.outcome is None and not request.cancelled:
