@@ -13,6 +13,7 @@ import pytest
 
 import offload
 from tests.client.test_launch import stepped
+from tests.client.test_pool import find_routes
 from tests.rig.daemon import Daemon, eventually
 from tests.rig.jobs import ONE, Gate, check_saxpy, state_of
 from tests.rig.targets import HOST
@@ -148,6 +149,29 @@ def test_an_exception_at_any_point_of_queued_work_loses_no_order_and_no_memory(d
     state.close()
     del graph
     eventually(lambda: not client.status().connections[-1].device_memory, "the memory's release")
+
+
+def test_an_exception_in_the_reuse_of_a_buffer_spares_its_earlier_launches(daemon):
+    client = daemon.connect()
+    plain = daemon.load(client)
+    found, data = client.zeros(256, np.int32), np.ones(8, np.uint8)
+    gate = Gate(client, plain)
+    find_routes(client, plain)
+    for point in itertools.count():
+        old = client.buffer(np.full(8, point % 100, np.uint8))
+        old.read()
+        gate.close()
+        gate.submit(found[255:])
+        gate.submit(offload.tofrom(np.zeros(1, np.int32)))  # Arrays make an admission longer.
+        plain.kernel("copy_bytes").launch(8, old, found, **ONE)
+        old.close()
+        reached = cut_in(point, alarm, partial(client.buffer, data))
+        client.status()  # The daemon has now carried out any release.
+        gate.open()
+        assert_idle(client)
+        assert (found[:2].view(np.uint8).read() == point % 100).all()
+        if not reached:
+            break
 
 
 def test_an_exception_at_any_point_delivers_each_call_once(daemon):

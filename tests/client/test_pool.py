@@ -98,7 +98,7 @@ def test_old_contents_never_show_if_the_new_ones_are_lost_with_a_worker(start_da
     with pytest.raises(offload.WorkerLost):
         client.synchronize()
     for use in (job.result, filled.read, filled[:4].read, lambda: copy.launch(0, filled, None)):
-        with pytest.raises(offload.BufferDamaged, match="first contents"):
+        with pytest.raises(offload.BufferDamaged, match="could not be written"):
             use()
     assert not found.any()
     filled.fill(1)
@@ -149,6 +149,50 @@ def test_a_launch_that_is_held_in_the_client_sees_no_old_contents_either(start_d
     with pytest.raises(offload.WorkerLost):
         client.synchronize()
     assert not found.read().any()
+
+
+@pytest.fixture
+def unfilled(client, plain, monkeypatch):
+    """A reused buffer of 8 bytes. Its fill runs past the end, and is refused after `release`."""
+    old = client.buffer(np.full(8, 7, np.uint8))
+    find_routes(client, plain)
+    release, reused = hold(client, plain), handle(old)
+    plain.kernel("copy_bytes").launch(0, old, None, **ONE)
+    old.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(messages, "Fill", partial(messages.Fill, offset=1 << 30))
+        zeros = client.zeros(8, np.uint8)
+    assert handle(zeros) == reused
+    return zeros, release
+
+
+def test_a_fill_that_fails_does_not_mend_the_buffer(client, unfilled, monkeypatch):
+    zeros, release = unfilled
+    release()
+    with pytest.raises(offload.InvalidArgument):
+        client.synchronize()
+    with monkeypatch.context() as patch, pytest.raises(offload.InvalidArgument):
+        patch.setattr(messages, "Fill", lambda *_, fill=messages.Fill: fill(1 << 30, handle(zeros)))
+        zeros.fill(1)
+    with pytest.raises(offload.BufferDamaged):
+        zeros.read()
+    zeros.fill(2)
+    assert (zeros.read() == 2).all()
+
+
+def test_mending_a_buffer_shows_its_old_contents_to_no_earlier_job(client, plain, unfilled):
+    (zeros, release), found = unfilled, np.zeros(8, np.uint8)
+    copy = plain.kernel("copy_bytes")
+    slow = plain.kernel("spin").submit(1.0, **ONE)
+    job = copy.submit(8, zeros, offload.from_(found), after=slow, **ONE)
+    release()
+    eventually(lambda: job.done() or zeros._argument[0].uninitialized, "the fill's refusal")
+    zeros.fill(1)
+    with pytest.raises(offload.BufferDamaged):
+        job.result()
+    assert not found.any() and (zeros.read() == 1).all()
+    with pytest.raises(offload.InvalidArgument):
+        client.synchronize()
 
 
 def test_a_buffer_with_an_unfinished_job_is_not_reused(client, plain):

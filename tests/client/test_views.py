@@ -211,6 +211,22 @@ def test_writing_a_part_does_not_mend_a_damaged_buffer(start_daemon):
     assert buffer[1].read() == 3
 
 
+def test_a_copy_from_a_damaged_buffer_neither_mends_nor_damages_its_target(client, talking):
+    source, damaged, intact = (client.zeros(1, np.int64) for _ in range(3))
+    for each in source, damaged:
+        with pytest.raises(offload.CallbackError):
+            talking.kernel("ask").submit(1, each, **ONE).result()
+    intact.write(source)
+    with pytest.raises(offload.BufferDamaged):
+        client.synchronize()
+    for each in damaged, intact:
+        with pytest.raises(offload.BufferDamaged):
+            each.write(source)
+    assert intact.read()[0] == 0
+    with pytest.raises(offload.BufferDamaged):
+        damaged.read()
+
+
 def test_views_follow_their_buffer_from_device_to_device(start_daemon):
     daemon = start_daemon(SIMULATED, devices=["sm_90", "sm_90"])
     client = daemon.connect()

@@ -19,7 +19,7 @@ from offload._core.request import (
     Queue,
     Request,
     Stream,
-    first_contents_lost,
+    contents_lost,
 )
 from offload_protocol.errors import InvalidArgument
 
@@ -163,7 +163,7 @@ class Dependencies:
         if allocation.closed:  # By another thread, since the request was made.
             raise InvalidArgument("the buffer has been closed")
         if allocation.uninitialized:
-            raise first_contents_lost()
+            raise contents_lost()
         users, writers, stream = allocation.users, allocation.writers, request.stream
         if not allocation.user.retired:
             users[allocation.user.stream] = allocation.user

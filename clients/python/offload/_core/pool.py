@@ -53,8 +53,7 @@ class Pool:
 
     def launches_in_the_way(self) -> list[Request]:
         """The commands that keep closed buffers from being freed."""
-        pieces = (each for whole in self._closed_in_use for each in (whole, *(whole.parts or ())))
-        users = (user for piece in pieces for user in piece.own_users())
+        users = (user for allocation in self._closed_in_use for user in allocation.all_users())
         return [user for user in users if isinstance(user.stream, Queue)]
 
     def open(self) -> None:
@@ -176,7 +175,7 @@ class Pool:
         )
 
     def _take_in_use(self, old: Allocation, new: Allocation) -> Lease:
-        new.user = new.writer = old.user
+        new.user = new.writer = new.inherited_user = old.user
         new.stream = self._queue
         lease = self._connection.lease(new)
         old.taken_over = True

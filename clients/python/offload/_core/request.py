@@ -228,6 +228,7 @@ class Allocation:
         "failure",
         "handle",
         "home",
+        "inherited_user",
         "initializer",
         "parts",
         "stream",
@@ -261,10 +262,12 @@ class Allocation:
         """A request that named it has failed, so the daemon may have marked it as damaged."""
         self.failure: Request | None = None
         """A failed launch that could have written it, for the next `read` to raise."""
+        self.inherited_user = NOTHING
+        """The last launch of the closed buffer that had its memory. A repair leaves this alone."""
         self.initializer = NOTHING
         """What gives it its first contents. Every use comes after that, whatever its stream."""
         self.uninitialized = False
-        """Its initializer has failed, so it may still hold a closed buffer's contents."""
+        """Its initializer or a write to mend it has failed. The daemon may not have it marked."""
         self.stream: Stream | None = None
         """The stream of all its unretired users, if there is one. That stream needs no checks."""
         self.user = self.writer = NOTHING
@@ -292,7 +295,12 @@ class Allocation:
 
     def own_users(self) -> list[Request]:
         """The unretired requests that stand for all that name it, not counting its other parts."""
-        return [user for user in (self.user, *self.users.values()) if not user.retired]
+        users = self.user, self.inherited_user, *self.users.values()
+        return [user for user in users if not user.retired]
+
+    def all_users(self) -> list[Request]:
+        """The same for a whole buffer and its parts."""
+        return [user for each in (self, *(self.parts or ())) for user in each.own_users()]
 
     def mark_uninitialized(self) -> None:
         """With no `stream`, its next use takes the slow path, which refuses it."""
@@ -310,15 +318,14 @@ class Allocation:
         for user in self.users.values():
             if not user.retired:
                 return user
-        if self.parts:
-            return next((user for part in self.parts for user in part.own_users()), None)
+        if self.parts or not self.inherited_user.retired:
+            return next(iter(self.all_users()), None)
         return None
 
 
-def first_contents_lost() -> BufferDamaged:
+def contents_lost() -> BufferDamaged:
     return BufferDamaged(
-        "this buffer's first contents could not be written; "
-        "write or fill all of it, or make a new one"
+        "this buffer's contents could not be written; write or fill all of it, or make a new one"
     )
 
 
@@ -348,7 +355,7 @@ class Part(Allocation):
         self.handle, self.device, self.parts = whole.handle, whole.device, whole.parts
         self.encoded = None, b"", b""
         self.stream = None
-        self.user = self.writer = NOTHING
+        self.user = self.writer = self.inherited_user = NOTHING
         self.users, self.writers = {}, {}
 
     def whole(self) -> Allocation:

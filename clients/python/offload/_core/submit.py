@@ -10,7 +10,7 @@ from offload._core.completion import Completion
 from offload._core.connection import Connection
 from offload._core.dependencies import Dependencies
 from offload._core.events import EVENT_WINDOW, EventQueue
-from offload._core.request import HostData, Queue, Request, ahead_of, first_contents_lost
+from offload._core.request import HostData, Queue, Request, ahead_of, contents_lost
 from offload._core.routes import Routes
 from offload._core.transport import Transport
 from offload_protocol import messages as m
@@ -151,7 +151,7 @@ class Submitter:
                 self._carry_out_cancel(request)
             elif request.transport is None and not self.connection.ended:
                 if request.names_uninitialized():
-                    self.completion.fail(request, first_contents_lost())
+                    self.completion.fail(request, contents_lost())
                 else:
                     advance(self, request)
 

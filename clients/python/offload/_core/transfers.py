@@ -20,6 +20,7 @@ from offload._core.request import (
     Part,
     Queue,
     Request,
+    contents_lost,
     new_host_data,
     new_request,
 )
@@ -344,6 +345,15 @@ def _overwrite(
         yield job
         return (yield from _oldest(deque([job])))
 
+    def check_source() -> Plan:
+        """If the damage is the source's, the target must stay as it is."""
+        if source is not None:
+            byte = np.empty(min(source.nbytes, 1), np.uint8)
+            if error := (
+                yield from copy(session, allocations[1], byte, write=False, stream=stream)
+            ):
+                raise error
+
     if recording := recording_on(session):
         if stream is not None:
             refuse_in_capture(session, "a stream")
@@ -351,24 +361,39 @@ def _overwrite(
     elif variables and stream is None:
         # It is awaited, as nothing else would put it ahead of the image's later kernels.
         yield _kernels_of(session, {variable.image for variable in variables})
-        yield from _mending(buffer, attempt)
+        yield from _mending(buffer, attempt, check_source)
     elif allocations[0].suspect and type(allocations[0]) is not Part:
-        yield from _mending(buffer, attempt)
+        yield from _mending(buffer, attempt, check_source)
     else:
         yield request(detached=True)
 
 
-def _mending(buffer: BaseBuffer, attempt: Callable[[], Plan]) -> Plan:
+def _mending(
+    buffer: BaseBuffer, attempt: Callable[[], Plan], check_source: Callable[[], Plan] | None = None
+) -> Plan:
     """What replaces all of a buffer's contents, and not just a part, clears its damaged mark."""
     allocation = buffer._allocation_on(buffer._session)
     mends = type(allocation) is not Part
-    if mends and allocation.uninitialized:
-        yield from accept(buffer)
-    error = yield from attempt()
+    error = contents_lost() if allocation.uninitialized else (yield from attempt())
     if mends and isinstance(error, BufferDamaged):
-        yield from accept(buffer)
-        error = yield from attempt()
-    if error:
+        if check_source:
+            yield from check_source()
+        yield from _replace_damaged(buffer, attempt)
+    elif error:
         raise error
     if mends:
         allocation.suspect, allocation.failure = False, None
+
+
+def _replace_damaged(buffer: BaseBuffer, attempt: Callable[[], Plan]) -> Plan:
+    """The mark must go before the write, so earlier requests end first, and a failure renews it."""
+    session = buffer._session
+    allocation, parent = buffer._allocation_on(session), session.parent()
+    yield Until([user for user in session.lock.run(allocation.all_users) if user.parent is parent])
+    try:
+        yield from accept(buffer)
+        if error := (yield from attempt()):
+            raise error
+    except BaseException:
+        session.lock.run(allocation.mark_uninitialized)
+        raise
