@@ -154,16 +154,17 @@ def test_a_launch_that_is_held_in_the_client_sees_no_old_contents_either(start_d
 @pytest.fixture
 def unfilled(client, plain, monkeypatch):
     """A reused buffer of 8 bytes. Its fill runs past the end, and is refused after `release`."""
-    old = client.buffer(np.full(8, 7, np.uint8))
+    old, count = client.buffer(np.full(8, 7, np.uint8)), client.zeros(1, np.int32)
+    gate, reused = Gate(client, plain), handle(old)
     find_routes(client, plain)
-    release, reused = hold(client, plain), handle(old)
-    plain.kernel("copy_bytes").launch(0, old, None, **ONE)
+    gate.start(count)
+    plain.kernel("copy_bytes").launch(0, old, count, **ONE)  # It waits for that job.
     old.close()
     with monkeypatch.context() as patch:
         patch.setattr(messages, "Fill", partial(messages.Fill, offset=1 << 30))
         zeros = client.zeros(8, np.uint8)
     assert handle(zeros) == reused
-    return zeros, release
+    return zeros, gate.open
 
 
 def test_a_fill_that_fails_does_not_mend_the_buffer(client, unfilled, monkeypatch):
