@@ -83,8 +83,7 @@ class Completion:
         self.wake_waiters(request)
         if any(allocation.initializer is request for allocation in request.buffers):
             # The daemon may not know of this failure, so what is still unsent must fail here.
-            unretired = *self.dependencies.jobs.values(), *self.dependencies.commands.values()
-            unsent = (each for each in unretired if each.transport is None)
+            unsent = (each for each in self.dependencies.requests() if each.transport is None)
             self.ready.extend(filter(Request.names_uninitialized, unsent))
         self.retire_when_clear(request)
 

@@ -65,6 +65,10 @@ class Dependencies:
         self.unindexed: Request | None = None
         """The only request with arrays. It is entered in `hazards` if a second one comes."""
 
+    def requests(self) -> list[Request]:
+        """All the jobs and commands, as a copy that can be walked while they retire."""
+        return [*self.jobs.values(), *self.commands.values()]
+
     def new_spare(self) -> Stream:
         self.spare = Stream(next(self._stream_numbers), implicit=True)
         return self.spare
@@ -121,7 +125,7 @@ class Dependencies:
         """Once these have retired, so have all the requests with a kernel of those images."""
         last = {
             request.stream or request: request
-            for request in (*self.jobs.values(), *self.commands.values())
+            for request in self.requests()
             if request.route.image in images and request.parent is parent
         }
         return list(last.values())

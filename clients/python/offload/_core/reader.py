@@ -73,7 +73,7 @@ class Reader:
             ring.close()
         connection.socket.close()
         connection.waker.close()
-        for request in (*self._dependencies.jobs.values(), *self._dependencies.commands.values()):
+        for request in self._dependencies.requests():
             if request.outcome is None and not request.retired:
                 if isinstance(error, DaemonUnavailable) and error.args == (CLOSED,):
                     request.cancelled, request.detached = True, False  # Nothing to warn of.

@@ -213,7 +213,7 @@ class Submitter:
             if transport.open and transport.has_taken(body):
                 request.transport = transport
             self._sending = None
-        requests = [*self._jobs.values(), *self._commands.values()]
+        requests = self.dependencies.requests()
         void = [request for request in requests if request.retired or not request.admitted]
         requests = [request for request in requests if request.admitted and not request.retired]
         self.dependencies.rebuild(requests, void)
