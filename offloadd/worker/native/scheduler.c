@@ -101,6 +101,12 @@ static bool initializes(const struct job *job) {
   return job->submit.launch.description.initializes;
 }
 
+/* A failed job damages its buffers if it began to write them, or was to give first contents. */
+static void report_any_damage(struct executor *executor, struct job *job, bool began_to_write) {
+  if (job->error && (began_to_write || initializes(job)))
+    executor->hooks->report_damage(executor, job);
+}
+
 static void forget(struct executor *executor, struct job *job) {
   struct connection *connection = job->connection;
   table_remove(&connection->jobs, job->submit.id);
@@ -157,8 +163,7 @@ static void end_running_job(struct executor *executor, struct slot *slot, struct
     job->status->effects = true;
     deliver_outputs(plan);
   }
-  if (job->error && (initializes(job) || (job->launched && plan->summary.writes_buffers)))
-    executor->hooks->report_damage(executor, job);
+  report_any_damage(executor, job, job->launched && plan->summary.writes_buffers);
   if (slot->has_kernel && job == LIST_LAST(&slot->jobs, struct job, link))
     stop_charging(executor, job->connection);
   *status_word(executor, STATUS_RUNNING) = --executor->running_count;
@@ -259,7 +264,7 @@ static void start(struct executor *executor, struct job *job) {
   slot_start(executor, slot, job);
   if (!job->queue) return;
   /* The next command may start before this one has ended. */
-  if (job->error && initializes(job)) executor->hooks->report_damage(executor, job);
+  report_any_damage(executor, job, false);
   executor->last_command_ns = executor->now_ns;
   order_started(executor, job);
 }
@@ -314,7 +319,7 @@ static void consider(struct executor *executor, struct job *job, bool is_last) {
   if (job->error && must_fail_in_turn(job)) {
     job->state = JOB_BLOCKED;
   } else if (job->error || job->reply) {
-    if (job->error && initializes(job)) executor->hooks->report_damage(executor, job);
+    report_any_damage(executor, job, false);
     answer(executor, job);
     forget(executor, job);
   } else if (job->queue && job->queue->slot) {

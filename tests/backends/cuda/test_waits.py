@@ -52,7 +52,15 @@ FREER = b"""
 .target sm_50
 .address_size 64
 .extern .func free(.param .b64 memory);
-.visible .entry use_free(.param .u64 out) { call free, (0); ret; }
+.visible .entry use_free(.param .u64 out)
+{
+    .reg .b64 %out, %null;
+    ld.param.u64 %out, [out];
+    ld.u64 %null, [%out];
+    call free, (%null);
+    st.u32 [%out], 1;
+    ret;
+}
 """
 
 Simulated = Callable[..., Child]
@@ -104,6 +112,13 @@ def free_beside_a_running_kernel(rig: Rig) -> None:
 def test_a_first_free_does_not_wait(simulated: Simulated, tmp_path: Path) -> None:
     simulated().run(free_beside_a_running_kernel)
     assert simcuda.events(tmp_path, "wait") == []
+
+
+@pytest.mark.gpu
+def test_a_first_free_does_not_wait_on_hardware(tmp_path: Path) -> None:
+    (tmp_path / "image").write_bytes(build(hardware_isa("cuda")))
+    with Child("cuda", tmp_path / "image", {}) as child:
+        child.run(free_beside_a_running_kernel)
 
 
 def provoke_every_wait(rig: Rig, services: Path) -> None:
