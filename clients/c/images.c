@@ -46,6 +46,8 @@ offload_request offload_start_devices(offload_client *client, offload_device **d
   struct call *call = call_enter(client, "devices", take_devices, devices);
   if (!call) return 0;
   call->subject = count;
+  /* An offload_device has none of the figures that the daemon would ask the drivers for. */
+  put_flag(call->fields, "cached", true);
   return call_leave(client, call);
 }
 

@@ -56,12 +56,15 @@ class Admin:
             case r.GetDevices():
                 if not any(d.info.is_gpu and not d.trouble for d in machine.devices.values()):
                     await self._discovery.look_again()
-                await self._measure_memory()
+                await self._pool_pages.reclaim_all()
+                if not request.cached:
+                    await free_memory.measure_for_report(machine)
                 return reporting.devices_of(machine, session, request.id)
             case m.Match():
                 return _match(machine, request)
             case r.GetStatus():
-                await self._measure_memory()
+                await self._pool_pages.reclaim_all()
+                await free_memory.measure_for_report(machine)
                 return reporting.status(machine, session, request.id)
             case r.GetJobs():
                 return await reporting.jobs(machine, session, request.id)
@@ -86,10 +89,6 @@ class Admin:
             keeping_up = session.client.transport.backlog < 16 * THROTTLE_AT
             if session.tracing and keeping_up and reporting.visible(worker.user, session):
                 session.client.send(spans)
-
-    async def _measure_memory(self) -> None:
-        await self._pool_pages.reclaim_all()
-        await free_memory.measure_for_report(self._machine)
 
     async def _cancel(self, viewer: Session, request: r.CancelJob) -> Session:
         """Returns the job's connection."""

@@ -159,6 +159,8 @@ class Span(Struct, array_like=True, omit_defaults=True, gc=False):
 
 class GetDevices(Message, tag="devices"):
     id: Id
+    cached: bool = False
+    """Whether the last figures will do for the memory that is held outside the daemon's buffers."""
 
 
 class Devices(Message, tag="device_list"):

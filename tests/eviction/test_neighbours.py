@@ -177,6 +177,21 @@ def test_a_report_tells_ours_from_others_and_from_what_is_evicted(daemon):
     assert report.memory_overhead in range(2 * MIB, 10 * MIB, 2 * MIB)
 
 
+def test_a_list_of_devices_asks_the_driver_unless_cached_figures_will_do(start_daemon):
+    devices = [simcuda.Device(memory=128 * MIB)]
+    daemon = start_daemon(SIMULATED, devices=devices, shared_memory=True, nvml=True)
+    eventually(lambda: any(worker.ready for worker in daemon.status().workers))
+
+    def held_by_others(**fields):
+        [report] = raw.ask("devices", **fields)["devices"]
+        return report.get("memory_others", 0)
+
+    with Raw(daemon.path) as raw, other_program(daemon, 90):
+        assert held_by_others(cached=True) == 0
+        assert held_by_others() == 90 * MIB
+        assert held_by_others(cached=True) == 90 * MIB
+
+
 def test_idle_buffers_make_way_for_a_new_workers_context(start_daemon):
     devices = [simcuda.Device(memory=128 * MIB)]
     daemon = start_daemon(SIMULATED, config="spares = 0", devices=devices, shared_memory=True)
