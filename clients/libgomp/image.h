@@ -35,6 +35,10 @@ struct image {
   int64_t drain_ns;    /* how often a running region's output needs draining, or 0 for never */
   bool calls_host;     /* by reverse offload */
   pthread_mutex_t describing;
+  struct {
+    offload_request stage, output;
+    uint64_t unused_address;
+  } pinning; /* while it loads */
 };
 
 /* Not yet loaded. `size` is that of the vendor's struct, whose other fields start as zeros. The
@@ -43,6 +47,12 @@ void *image_new(size_t size, struct device *device, const void *source, size_t k
 void image_free(struct image *image);
 /* Waits for one of the requests that load the image. */
 bool image_finish_request(struct image *image, offload_request request);
+/* Waits for the device, the image's `load`, and the `share` of its output unless that is NULL.
+ * While the daemon reads the image, the worker pins the segments that the first region needs. */
+bool image_finish_sending(struct image *image, offload_request load, offload_request share,
+                          const offload_memory *output);
+/* Takes the answers to those requests. Call it last, so that nothing waits for them. */
+void image_finish_pinning(struct image *image);
 /* Sets `indirect_map` to a list in which device code finds a function by its host address. */
 bool image_write_indirect_map(struct image *image, const uint64_t *on_host,
                               const uint64_t *on_device, size_t count);

@@ -54,6 +54,7 @@ ENTRY int GOMP_OFFLOAD_load_image(int index, unsigned version, const void *sourc
                                   const uint64_t *indirect_functions) {
   struct exports exports = {0};
   struct image *image = code_load(index, version, source, &exports);
+  if (image) image_finish_pinning(image);
   int count = image ? (int)(image->kernel_count + exports.variable_count + 1) : 0;
   *table = zeroed((size_t)count, sizeof **table);
   bool ok = image && fill_table(image, &exports, *table);

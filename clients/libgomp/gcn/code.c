@@ -55,8 +55,7 @@ static bool send_code(struct gcn_image *gcn) {
   offload_file file = {source->code->data, source->code->size};
   offload_request share = offload_start_share(client, sizeof(struct output_block), &gcn->output);
   offload_request load = offload_start_load(client, &file, 1, false, &image->handle);
-  return device_finish_open(image->device) && image_finish_request(image, load) &&
-         image_finish_request(image, share);
+  return image_finish_sending(image, load, share, &gcn->output);
 }
 
 /* The second round trip. */

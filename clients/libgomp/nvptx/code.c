@@ -39,15 +39,13 @@ static struct image *new_image(struct device *device, unsigned version,
 
 /* The first round trip, which is also that of a device that has just been opened. */
 static bool send_code(struct image *image) {
-  struct device *device = image->device;
-  offload_client *client = device->endpoint.client;
+  offload_client *client = image->device->endpoint.client;
   bool prints = units_print(image->source);
   image->drain_ns = prints ? DRAIN_NS : 0;
   offload_request share = prints ? output_start_share(client, &as_ptx(image)->output) : 0;
   /* Last, so that the worker sees to the other requests while the daemon reads this long one. */
   offload_request load = units_start_load(client, image->source, &image->handle);
-  return device_finish_open(device) && image_finish_request(image, load) &&
-         (!prints || image_finish_request(image, share));
+  return image_finish_sending(image, load, share, prints ? &as_ptx(image)->output.ring : NULL);
 }
 
 static void start_requests(struct image *image, struct requests *requests) {
