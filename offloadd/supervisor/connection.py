@@ -275,6 +275,9 @@ def _let_in(machine: Machine, peer: access.Peer, account: Account) -> User:
 
 async def _take_slot(transport: Transport, slots: trio.Semaphore) -> None:
     """Every slot may be waiting for memory, and the socket isn't read meanwhile."""
+    if slots.value:
+        slots.acquire_nowait()
+        return
     while True:
         with trio.move_on_after(_LOOK_FOR_HANG_UP):
             await slots.acquire()

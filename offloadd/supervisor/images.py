@@ -54,7 +54,7 @@ async def _load(session: Session, request: m.Load) -> m.Loaded:
             raise InvalidImage(f"an image may take at most {size_text(MAX_IMAGE)}")
         # One at a time, so that a user can't take every thread or multiply the memory used.
         async with user.parsing:
-            stored = await trio.to_thread.run_sync(_read, files, request.link, user.images.copy())
+            stored = await _find_or_read(user, files, request.link)
             for upload in uploads:
                 discard_upload(user, upload)
             uploads.clear()
@@ -145,14 +145,22 @@ def _detail(kernel: KernelInfo) -> tuple[bool, int]:
     return kernel.params is not None, sum(p.kind != "unknown" for p in kernel.params or ())
 
 
-def _read(
-    files: Sequence[bytes | Upload], link_units: bool, known: dict[str, StoredImage]
+async def _find_or_read(
+    user: User, files: Sequence[bytes | Upload], link_units: bool
 ) -> StoredImage:
-    """Runs on a thread."""
     sources = [file if isinstance(file, bytes) else file.descriptor for file in files]
-    digest = image_reader.digest(sources, link_units)
-    if digest in known:
-        return known[digest]
+    # What came in one frame is hashed in about the time that it took to receive.
+    if all(isinstance(file, bytes) for file in files):
+        digest = image_reader.digest(sources, link_units)
+    else:
+        digest = await trio.to_thread.run_sync(image_reader.digest, sources, link_units)
+    if digest in user.images:
+        return user.images[digest]
+    return await trio.to_thread.run_sync(_read, digest, sources, link_units)
+
+
+def _read(digest: str, sources: Sequence[image_reader.File], link_units: bool) -> StoredImage:
+    """Runs on a thread."""
     stored = image_reader.read(sources, link_units)
     descriptors = [descriptor for _, descriptor in stored]
     size = sum(os.fstat(descriptor).st_size for descriptor in descriptors)
