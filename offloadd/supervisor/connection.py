@@ -143,6 +143,7 @@ class Connections:
             device.sessions.discard(session)
         pool_page.close_page(session)
         self.jobs.abandon(session)
+        await self.workers.collect_spans(session)
         async with trio.open_nursery() as leaving:
             for worker in session.workers:
                 if worker.owner is session:

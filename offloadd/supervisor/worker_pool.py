@@ -28,6 +28,8 @@ _OPEN_TIME = 120.0
 # Longer than a GCC program takes to reach its first result.
 _SPARE_DELAY = 0.05
 _ATTEMPTS = 16
+# A worker that is stuck in its driver must not hold up a trace, or a connection's release.
+FLUSH_TIME = 1.0
 
 
 class NotOpened(WorkerLost):
@@ -178,9 +180,19 @@ class WorkerPool:
         set_allowances(user)
         limits = user.limits.run_time, worker.device.ledger.most(user.limits.device_memory)
         worker.process.tell(link.Configure(settings.streams, settings.callback_timeout, *limits))
+        worker.process.tell(link.SetTracing(self._is_traced(user)))
+
+    async def collect_spans(self, session: Session) -> None:
+        """Workers send spans in batches, and a private one is killed when its connection ends."""
+        if session.workers and self._is_traced(session.user):
+            with trio.move_on_after(FLUSH_TIME):
+                async with trio.open_nursery() as nursery:
+                    for worker in session.workers:
+                        nursery.start_soon(worker.process.ask_unless_gone, link.FlushSpans())
+
+    def _is_traced(self, user: User) -> bool:
         tracers = (session for session in self._machine.sessions.values() if session.tracing)
-        traced = any(session.rights.operator or session.user is user for session in tracers)
-        worker.process.tell(link.SetTracing(traced))
+        return any(session.rights.operator or session.user is user for session in tracers)
 
     def retire(self, worker: Worker) -> None:
         worker.retired = True

@@ -135,6 +135,18 @@ def test_a_trace_has_the_kernels_that_cross_its_start_and_its_end(daemon, client
     assert kernels(spans, later) == [("hold", True)]
 
 
+@pytest.mark.parametrize("isolation", ["shared", "private"])
+def test_a_trace_has_the_last_jobs_of_a_program_that_has_ended(daemon, isolation):
+    watcher = daemon.connect()
+    with watcher.trace() as spans:
+        with daemon.connect(isolation=isolation, name="brief") as program:
+            nothing = daemon.load(program).kernel("nothing")
+            for _ in range(200):
+                nothing.submit().result()
+        eventually(lambda: all(each.name != "brief" for each in watcher.status().connections))
+    assert [span.phase for span in spans].count("kernel") == 200
+
+
 def test_a_job_that_ends_just_as_the_recording_does_is_drawn_once():
     def span(phase, end_ns, **more):
         return Span(phase, "k", "host", 1, 0, 2, 3, 0, end_ns, **more)
