@@ -15,16 +15,17 @@ _HOST = f"{_STRICT} -shared -fPIC -fvisibility=hidden"
 _AMD = f"{_STRICT} -nogpulib --target=amdgcn-amd-amdhsa"
 _HIP = "-x hip --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc"
 _CUDA = "-x cuda --cuda-device-only -nocudainc -nocudalib -Wno-unknown-cuda-version"
+# With a bare `--target`, clang 19 refuses a team-shared address as an ordinary pointer.
 COMMANDS = {
     "gcc": f"gcc -std=c11 -pedantic {_HOST}",
     "g++": f"g++ -x c++ {_HOST}",
     "clang": f"clang {_HOST}",
     "nvcc": "nvcc -x cu -O3 -Werror all-warnings -ptx",
-    "clang-nvptx": f"clang -x c++ {_STRICT} --target=nvptx64-nvidia-cuda -march=sm_80 -S",
+    "clang-nvptx": f"clang-22 -x c++ {_STRICT} --target=nvptx64-nvidia-cuda -march=sm_80 -S",
     "clang-sm_50": f"clang {_CUDA} {_STRICT} --cuda-gpu-arch=sm_50 --cuda-feature=+ptx63 -S",
     "clang-hip": f"clang {_HIP} {_STRICT} --offload-arch=gfx90a",
-    "clang-amdgcn": f"clang {_AMD} -mcpu=gfx900",
-    "clang++-amdgcn": f"clang -x c++ {_AMD} -mcpu=gfx1100",
+    "clang-amdgcn": f"clang-22 {_AMD} -mcpu=gfx900",
+    "clang++-amdgcn": f"clang-22 -x c++ {_AMD} -mcpu=gfx1100",
 }
 HOST = ("gcc", "g++", "clang")
 NVIDIA = ("nvrtc", "nvcc", "clang-nvptx", "clang-sm_50")
