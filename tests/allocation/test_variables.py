@@ -47,7 +47,10 @@ def names(daemon, **environment):
 
 @pytest.fixture(scope="module")
 def three():
-    daemon = Daemon(SIMULATED, config="spares = 0", devices=GPUS, nvml=True)
+    # With nodes that this machine lacks, they would be outside an allocation of its real GPUs.
+    daemon = Daemon(
+        SIMULATED, config="spares = 0", devices=GPUS, nvml=True, refused=["device-nodes"]
+    )
     yield daemon
     daemon.stop()
 

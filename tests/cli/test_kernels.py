@@ -1,6 +1,5 @@
 """`offload build`, `inspect` and `run`, on a real daemon's host device."""
 
-import glob
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.cli import shell
+from tests.libgomp import toolchain
 from tests.service import harness, work
 
 
@@ -73,16 +73,13 @@ def test_a_plain_program_is_not_taken_for_a_damaged_image():
     assert shell.report("absent", "inspect", sys.executable)["variants"] == []
 
 
-@pytest.mark.skipif(
-    not glob.glob("/usr/lib*/gcc/*/*/accel/nvptx-none/mkoffload"),
-    reason="GCC's nvptx offload compiler is not installed",
-)
 def test_a_program_is_inspected_for_what_it_holds(tmp_path):
     source = b"int main(void) { int x = 0;\n#pragma omp target map(x)\nx = 1;\nreturn !x; }"
     # A recent ptxas, if there is one, no longer knows the ISA that GCC would verify against.
     flags = "-fopenmp -foffload=nvptx-none -foffload-options=nvptx-none=-Wa,--no-verify"
     flags += " -fcf-protection=none -fno-stack-protector -xc -"
-    subprocess.run(["gcc", *flags.split(), "-o", tmp_path / "a"], input=source, check=True)
+    command = [toolchain.compiler(12), *flags.split(), "-o", tmp_path / "a"]
+    subprocess.run(command, input=source, check=True)
     [variant] = shell.report("absent", "inspect", tmp_path / "a")["variants"]
     assert (variant["kind"], variant["origin"]) == ("ptx", "gcc")
 

@@ -55,6 +55,8 @@ class Nodes:
         if target:
             self.start_daemon(name, target, **options)
         env = os.environ | {"OFFLOAD_SOCKET": str(socket), "PYTHONPATH": _python_path()}
+        # Dask would look for the simulated GPUs among the machine's real ones.
+        env["DASK_DISTRIBUTED__DIAGNOSTICS__NVML"] = "False"
         command = [sys.executable, "-c", _WORKER, self.client.scheduler.address, name]
         with (self.directory / f"{name}.log").open("w") as log:
             self.workers[name] = subprocess.Popen(

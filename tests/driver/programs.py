@@ -408,8 +408,11 @@ def two_devices():
         ok(launch(module, "append_digit", number := device_int(device + 1), 0))
         numbers.append(number)
     for device, number in enumerate(numbers):
-        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        assert ok(cu.cuPointerGetAttribute(ordinal, number)) == device
+        # Not by cuda-python, some of whose releases, such as 13.3.1, lose this attribute's value.
+        which = int(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        ordinal, address = ctypes.c_int(-1), ctypes.c_uint64(int(number))
+        assert library.cuPointerGetAttribute(ctypes.byref(ordinal), which, address) == 0
+        assert ordinal.value == device
     ok(cu.cuMemcpyDtoD(numbers[1], numbers[0], 4))
     ok(launch(module, "append_digit", numbers[1], 3))
     ok(cu.cuMemcpyAsync(numbers[0], numbers[1], 4, 0))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from offload.cli.execute.environment import DROP_IN_DRIVER
+from offload.cli.execute.environment import DROP_IN_DRIVER, put_first
 from tests.rig.toolkit import HEADERS
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +62,9 @@ def test_the_unversioned_name_leads_to_the_same_library():
         "assert len({ctypes.cast(each, ctypes.c_void_p).value for each in found}) == 1"
     )
     paths = DROP_IN_DRIVER.with_name("libcuda.so"), DROP_IN_DRIVER
-    subprocess.run([sys.executable, "-c", script, *paths], check=True)
+    environment = dict(os.environ)
+    put_first(DROP_IN_DRIVER, environment)
+    subprocess.run([sys.executable, "-c", script, *paths], check=True, env=environment)
 
 
 def test_each_version_chooses_the_form_that_the_toolkit_gives_it(supported):
