@@ -14,6 +14,8 @@ _STRICT = "-O3 -Wall -Wextra -Werror"
 _HOST = f"{_STRICT} -shared -fPIC -fvisibility=hidden"
 _AMD = f"{_STRICT} -nogpulib --target=amdgcn-amd-amdhsa"
 _HIP = "-x hip --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc"
+# With no CUDA toolkit to go by, clang would choose a PTX version that is too old for this GPU.
+_NVPTX = "--target=nvptx64-nvidia-cuda -march=sm_80 --cuda-feature=+ptx70"
 _CUDA = "-x cuda --cuda-device-only -nocudainc -nocudalib -Wno-unknown-cuda-version"
 # With a bare `--target`, clang 19 refuses a team-shared address as an ordinary pointer.
 COMMANDS = {
@@ -21,7 +23,7 @@ COMMANDS = {
     "g++": f"g++ -x c++ {_HOST}",
     "clang": f"clang {_HOST}",
     "nvcc": "nvcc -x cu -O3 -Werror all-warnings -ptx",
-    "clang-nvptx": f"clang-22 -x c++ {_STRICT} --target=nvptx64-nvidia-cuda -march=sm_80 -S",
+    "clang-nvptx": f"clang-22 -x c++ {_STRICT} {_NVPTX} -S",
     "clang-sm_50": f"clang {_CUDA} {_STRICT} --cuda-gpu-arch=sm_50 --cuda-feature=+ptx63 -S",
     "clang-hip": f"clang {_HIP} {_STRICT} --offload-arch=gfx90a",
     "clang-amdgcn": f"clang-22 {_AMD} -mcpu=gfx900",
