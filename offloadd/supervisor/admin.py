@@ -24,9 +24,11 @@ from offloadd.supervisor.history import History
 from offloadd.supervisor.jobs import THROTTLE_AT, Jobs
 from offloadd.supervisor.model import Machine, Session, Worker
 from offloadd.supervisor.pool_page import PoolPages
-from offloadd.supervisor.worker_pool import FLUSH_TIME, WorkerPool
+from offloadd.supervisor.worker_pool import WorkerPool
 
 Request = m.Match | r.Request
+# A worker can wait seconds for the driver while other processes make or end their contexts.
+_FLUSH_TIME = 10.0
 _RELEASE_TIME = 30.0
 
 
@@ -141,7 +143,7 @@ class Admin:
         ]
         was_tracing = session.tracing
         session.tracing |= on
-        with trio.move_on_after(FLUSH_TIME):
+        with trio.move_on_after(_FLUSH_TIME):
             async with trio.open_nursery() as nursery:
                 for worker in workers:
                     if was_tracing:

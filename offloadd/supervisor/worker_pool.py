@@ -28,8 +28,8 @@ _OPEN_TIME = 120.0
 # Longer than a GCC program takes to reach its first result.
 _SPARE_DELAY = 0.05
 _ATTEMPTS = 16
-# A worker that is stuck in its driver must not hold up a trace, or a connection's release.
-FLUSH_TIME = 1.0
+# A worker that is stuck in its driver must not hold up a connection's release for long.
+_LAST_SPANS_TIME = 1.0
 
 
 class NotOpened(WorkerLost):
@@ -185,7 +185,7 @@ class WorkerPool:
     async def collect_spans(self, session: Session) -> None:
         """Workers send spans in batches, and a private one is killed when its connection ends."""
         if session.workers and self._is_traced(session.user):
-            with trio.move_on_after(FLUSH_TIME):
+            with trio.move_on_after(_LAST_SPANS_TIME):
                 async with trio.open_nursery() as nursery:
                     for worker in session.workers:
                         nursery.start_soon(worker.process.ask_unless_gone, link.FlushSpans())

@@ -5,8 +5,10 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import urllib.request
 
+import psutil
 import pytest
 
 import offload
@@ -145,6 +147,21 @@ def test_a_trace_has_the_last_jobs_of_a_program_that_has_ended(daemon, isolation
                 nothing.submit().result()
         eventually(lambda: all(each.name != "brief" for each in watcher.status().connections))
     assert [span.phase for span in spans].count("kernel") == 200
+
+
+@pytest.mark.parametrize("target", [SIMULATED])
+def test_the_end_of_a_trace_waits_for_a_worker_that_is_held_up(daemon, client, plain):
+    gate = Gate(client, plain)
+    job = gate.start()
+    [worker] = (psutil.Process(each.pid) for each in client.status().workers if each.user)
+    going_on = threading.Timer(1.5, worker.resume)
+    with client.trace() as spans:
+        worker.suspend()
+        going_on.start()
+    going_on.join()
+    gate.open()
+    job.result()
+    assert kernels(spans, job) == [("hold", True)]
 
 
 def test_a_job_that_ends_just_as_the_recording_does_is_drawn_once():
