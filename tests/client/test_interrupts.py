@@ -1,5 +1,6 @@
 """Ctrl-C, signal handlers and finalizers, which cut in at any point of the client's own code."""
 
+import gc
 import inspect
 import itertools
 import random
@@ -38,6 +39,9 @@ def cut_in(point, handler, work):
         if ours and not resumed and event in ("call", "c_return") and next(seen) == point:
             handler()
 
+    # Or the exception could land in the finalizer of an earlier test's client. pytest would then
+    # keep its traceback, and with it all that `work` holds.
+    gc.disable()
     sys.setprofile(profile)
     try:
         work()
@@ -45,6 +49,7 @@ def cut_in(point, handler, work):
         pass
     finally:
         sys.setprofile(None)
+        gc.enable()
     return next(seen) > point
 
 
