@@ -209,6 +209,7 @@ def test_real_signals_never_leak_the_lock_or_strand_a_job(daemon):
 
     # SIGALRM belongs to pytest's time-out, so this timer counts CPU time.
     previous = signal.signal(signal.SIGPROF, handler)
+    gc.disable()  # As in `cut_in`.
     try:
         signal.setitimer(signal.ITIMER_PROF, 1e-3, 1e-3)
         for _ in range(400):
@@ -221,6 +222,7 @@ def test_real_signals_never_leak_the_lock_or_strand_a_job(daemon):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
+        gc.enable()
     assert_idle(client)
 
 
