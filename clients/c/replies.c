@@ -116,6 +116,7 @@ static bool take_message(offload_client *client, struct reader message) {
 }
 
 static void read_ring(offload_client *client, struct channel *channel) {
+  ring_prefetch(&channel->ring, ring_head(&channel->ring), RING_USUAL_MESSAGE);
   while (!client->broken) {
     int32_t length = ring_next(&channel->ring);
     if (length == RING_EMPTY) return;

@@ -69,6 +69,8 @@ static bool spin(struct watch *watch, bool (*ready)(void *), int64_t deadline, i
 static bool spin_as_leader(struct watch *watch, int64_t deadline) {
   offload_client *client = watch->client;
   bool uses_a_ring = client->pending.jobs > client->pending.socket_jobs;
+  for (struct channel *channel = client->transport.channels; channel; channel = channel->next)
+    ring_prefetch_next(&channel->ring);
   EACH_QUEUE(queue, &client->commands) {
     if (!queue->channel) continue;
     uses_a_ring = true;

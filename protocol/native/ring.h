@@ -17,6 +17,7 @@ enum {
   RING_MAX_MESSAGE = 96 << 10,
   RING_EMPTY = -1,
   RING_CORRUPT = -2,
+  RING_USUAL_MESSAGE = 256,
   /* Where the worker keeps, for each queue, the id up to which its commands have ended. */
   RING_FINISHED_AT = 1024,
   RING_QUEUES = 64,
@@ -134,6 +135,14 @@ static inline void ring_prefetch(const struct ring *ring, uint32_t head, uint32_
   const struct ring_half *in = &ring->in;
   for (uint32_t at = 0; at < head - in->position && at < most; at += 64)
     __builtin_prefetch(in->data + (in->position + at) % RING_CAPACITY);
+}
+
+/* Starts to fetch where the next message each way will be. With many rings, or after a long wait,
+ * each of those places would otherwise cost a walk of the page tables, one after another. */
+static inline void ring_prefetch_next(const struct ring *ring) {
+  __builtin_prefetch(&ring->in.words->head);
+  __builtin_prefetch(ring->in.data + ring->in.position % RING_CAPACITY);
+  __builtin_prefetch(ring->out.data + ring->out.position % RING_CAPACITY);
 }
 
 /* The length of the next message before `head`, RING_EMPTY or RING_CORRUPT. */

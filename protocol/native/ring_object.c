@@ -110,14 +110,20 @@ struct snapshot {
   Py_ssize_t count;
   struct {
     uint32_t *head, seen;
+    const unsigned char *next; /* where the next message will be */
   } rings[MOST_SPUN_RINGS];
 };
 
 static bool any_moved(void *subject) {
   struct snapshot *snapshot = subject;
-  for (Py_ssize_t i = 0; i < snapshot->count; i++)
-    if (__atomic_load_n(snapshot->rings[i].head, __ATOMIC_ACQUIRE) != snapshot->rings[i].seen)
-      return true;
+  for (Py_ssize_t i = 0; i < snapshot->count; i++) {
+    if (__atomic_load_n(snapshot->rings[i].head, __ATOMIC_ACQUIRE) == snapshot->rings[i].seen)
+      continue;
+    /* The message comes over from the peer's core while this thread takes the GIL. */
+    for (int at = 0; at < RING_USUAL_MESSAGE; at += 64)
+      __builtin_prefetch(snapshot->rings[i].next + at);
+    return true;
+  }
   return false;
 }
 
@@ -133,6 +139,8 @@ PyObject *spin_on_rings(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
     if (!is_ring(item)) return NULL;
     snapshot.rings[i].head = &RING(item)->in.words->head;
     snapshot.rings[i].seen = RING(item)->in.position;
+    snapshot.rings[i].next = RING(item)->in.data + snapshot.rings[i].seen % RING_CAPACITY;
+    __builtin_prefetch(snapshot.rings[i].next);
   }
   enum spin_outcome outcome;
   Py_BEGIN_ALLOW_THREADS

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Self
 
-from offload._core.capture import Command, Recording, recording_on, refuse_in_capture
+from offload._core.capture import Recording, recording_on, refuse_in_capture
 from offload._core.options import checked_stream
 from offload._core.request import Request
 from offload._core.session import Session
@@ -37,7 +37,7 @@ class BaseGraph:
                 refuse_in_capture(self._session, "a stream")
             outer.steps += self._recording.steps
             return []
-        requests = list(map(Command.request, commands))
+        requests = [command.request() for command in commands]
         if stream is not None:
             for request in requests:
                 request.stream_name = checked_stream(stream)

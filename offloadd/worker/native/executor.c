@@ -16,7 +16,6 @@
 enum {
   /* Read from one ring before the others get a turn. */
   REQUESTS_PER_STEP = 16,
-  USUAL_REQUEST = 256,
   /* Python looks this often at jobs that take this long, for faults and time-outs. */
   PATROL_NS = 2000000,
   SPIN_BETWEEN_JOBS_NS = 300000,
@@ -182,7 +181,7 @@ static bool read_requests(struct executor *executor, struct connection *connecti
   /* The requests are in the cache of the client's core. So that their lines are not awaited one
    * after another, the head is read once, and all that lies before it is asked for together. */
   uint32_t head = ring_head(&connection->ring);
-  ring_prefetch(&connection->ring, head, REQUESTS_PER_STEP * USUAL_REQUEST);
+  ring_prefetch(&connection->ring, head, REQUESTS_PER_STEP * RING_USUAL_MESSAGE);
   for (; count < REQUESTS_PER_STEP && !error && list_empty(&connection->backlog); count++) {
     int32_t size = ring_next_before(&connection->ring, head);
     if (size == RING_EMPTY) break;

@@ -29,6 +29,10 @@ void poller_close(struct poller *poller) {
 
 static void start_polling(struct poller *poller, struct connection *connection) {
   if (connection->is_polled) return;
+  /* Nothing of a parked connection's is likely to be in the cache. */
+  ring_prefetch_next(&connection->ring);
+  table_prefetch(&connection->jobs);
+  table_prefetch(&connection->kernels);
   ring_arm(&connection->ring, RING_POLLED);
   connection->is_polled = true;
   poller->polled_count++;

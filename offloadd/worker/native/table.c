@@ -3,7 +3,7 @@
 
 #include "memory.h"
 
-enum { LEAST_ROOM = 8, ROOM_NEVER_GIVEN_BACK = 256 };
+enum { ROOM_NEVER_GIVEN_BACK = 256 };
 
 /* Clients choose the keys. The table's address, which they can't know, keeps them from choosing
  * keys that collide. */
@@ -35,7 +35,7 @@ void *table_get(const struct table *table, uint64_t key) {
 }
 
 void table_put(struct table *table, uint64_t key, void *value) {
-  if (2 * table->count >= table->room) resize(table, MAX(2 * table->room, LEAST_ROOM));
+  if (2 * table->count >= table->room) resize(table, MAX(2 * table->room, TABLE_LEAST_ROOM));
   struct table_entry *entry = find(table, key);
   table->count += !entry->value;
   *entry = (struct table_entry){key, value};

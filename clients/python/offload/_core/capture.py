@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from offload._core.request import COPIES, DEFAULT_QUEUE, Allocation, Request, RouteKey, new_request
 from offload._core.session import Session
@@ -26,7 +26,7 @@ class Recorded(NamedTuple):
     leases: object
 
 
-class Command(NamedTuple):
+class Command(Struct):
     launch: Raw
     values: bytes
     route: RouteKey

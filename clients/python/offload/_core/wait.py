@@ -136,7 +136,9 @@ class Waiter:
             if self.listening:  # The background thread need not be woken for what this one sees.
                 for ring in rings:
                     ring.arm(False)
-            while (news := _native.spin(connection.native_rings, _SPIN_SLICE_NS)) >= 0:
+            # Even if this first look finds nothing, the reply's path is then in the cache.
+            news = 1
+            while news >= 0:
                 connection.attended = True
                 if news:
                     self._lock.run(drain, self._replies)
@@ -147,6 +149,7 @@ class Waiter:
                 stop = stop or now + budget_ns
                 if now >= stop:
                     break
+                news = _native.spin(connection.native_rings, _SPIN_SLICE_NS)
             if self.listening:
                 for ring in rings:
                     if ring.arm(True):
