@@ -80,7 +80,7 @@ class CancelJob(Order):
 
 
 class Compile(Order):
-    """Writes the machine code for the first descriptor's variant to the second."""
+    """Writes the first descriptor's variant to the second, with machine code as its one unit."""
 
     key: str
     cache_directory: str
@@ -88,6 +88,8 @@ class Compile(Order):
 
 
 class LoadModule(Order):
+    """Its descriptor holds a variant whose one unit is machine code."""
+
     module: int
     patience: float
 
@@ -468,7 +470,7 @@ DESCRIPTORS: dict[type, int] = {
     AddRing: 3,
     Compile: 2,
     Link: 1,
-    LoadModule: 2,
+    LoadModule: 1,
     MapChunk: 1,
     CopyWithFile: 1,
     AddSegment: 1,

@@ -67,7 +67,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     worker_idle_time: float = 60.0
     """How long a user's worker stays warm after that user's last connection."""
     device_allowance: int | None = None
-    """Of each device's memory, for all buffers and maps. None allows 95%."""
+    """Of each device's memory, for all buffers and array arguments. None allows 95%."""
     eviction: bool = True
     total_evicted_memory: int | None = None
     """None allows half of the memory that the daemon may use."""

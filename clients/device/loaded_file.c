@@ -2,22 +2,30 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Horspool's search. AddressSanitizer replaces memmem with one that ends the program if the text
- * spans the padding between its variables, as a whole segment does. */
+typedef char block __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Whether, at any of a block's positions, both the first and the last byte of `wanted` match. */
+static bool may_start_in_block(const char *start, const char *wanted, size_t length) {
+  typedef uint64_t halves __attribute__((vector_size(sizeof(block))));
+  const block *firsts = (const block *)start, *lasts = (const block *)(start + length - 1);
+  halves matches = (halves)((*firsts == wanted[0]) & (*lasts == wanted[length - 1]));
+  return matches[0] | matches[1];
+}
+
+/* AddressSanitizer replaces memmem with one that ends the program if the text spans the padding
+ * between its variables, as a whole segment does. */
 const char *find_text(struct text text, const char *wanted) {
-  size_t length = strlen(wanted), steps[UCHAR_MAX + 1];
-  for (size_t byte = 0; byte <= UCHAR_MAX; byte++) steps[byte] = length;
-  for (size_t i = 0; i + 1 < length; i++) steps[(unsigned char)wanted[i]] = length - 1 - i;
-  for (size_t at = 0; at + length <= text.size;) {
-    const char *candidate = text.start + at;
-    size_t unmatched = length;
-    while (unmatched && candidate[unmatched - 1] == wanted[unmatched - 1]) unmatched--;
-    if (!unmatched) return candidate;
-    at += steps[(unsigned char)candidate[length - 1]];
+  size_t length = strlen(wanted);
+  for (size_t at = 0; at + length <= text.size; at++) {
+    while (at + sizeof(block) + length <= text.size &&
+           !may_start_in_block(text.start + at, wanted, length))
+      at += sizeof(block);
+    size_t matched = 0;
+    while (matched < length && text.start[at + matched] == wanted[matched]) matched++;
+    if (matched == length) return text.start + at;
   }
   return NULL;
 }

@@ -32,13 +32,28 @@ bool device_start_open(int index) {
   return true;
 }
 
+/* No image is named, so this needs no code in the worker. */
+void device_start_pinning(struct device *device, offload_handle segment, struct pinning *pinning) {
+  pinning->request = offload_start_locate(device->endpoint.client, segment, 0, device->info.name,
+                                          &pinning->unused_address);
+}
+
+void device_finish_pinning(struct device *device, struct pinning *pinning) {
+  /* A segment that could not be pinned is tried again when it is used, which reports the cause. */
+  if (pinning->request) offload_finish(device->endpoint.client, pinning->request);
+  pinning->request = 0;
+}
+
+/* The stage comes first, as its answer needs no worker. */
 static bool finish_requests(struct device *device) {
   const char *name = device->info.name;
+  if (!succeeded(transfers_finish_open(&device->transfers, device->stage_request),
+                 "share memory with", name))
+    return false;
+  device_start_pinning(device, device->transfers.stage.handle, &device->stage_pinning);
   return succeeded(offload_finish(device->endpoint.client, device->route_request), "open", name) &&
          succeeded(heap_finish_open(&device->heap, device->heap_request), "allocate memory on",
-                   name) &&
-         succeeded(transfers_finish_open(&device->transfers, device->stage_request),
-                   "share memory with", name);
+                   name);
 }
 
 bool device_finish_open(struct device *device) {

@@ -5,6 +5,12 @@
 #include "../device/completions.h"
 #include "nowait.h"
 
+/* A request that has the worker pin a segment, ahead of the first region that uses it. */
+struct pinning {
+  offload_request request; /* or 0 */
+  uint64_t unused_address;
+};
+
 struct device {
   offload_device info;
   struct endpoint endpoint;
@@ -18,6 +24,7 @@ struct device {
   pthread_mutex_t opening;
   bool is_open; /* atomic; until then, these requests are unfinished */
   offload_request heap_request, stage_request, route_request;
+  struct pinning stage_pinning; /* finished with the first image, under libgomp's lock */
 
   /* The device's number and other settings, from libgomp 13. libgomp's lock covers these. */
   struct range settings_global; /* the one that libgomp knows */
@@ -35,6 +42,9 @@ struct device *device_at(int index);
 /* No work may be unfinished, and the completion thread must have stopped. */
 void device_close(int index);
 void devices_after_fork(void);
+void device_start_pinning(struct device *device, offload_handle segment, struct pinning *pinning);
+/* Does nothing for one that was not started, or is finished. */
+void device_finish_pinning(struct device *device, struct pinning *pinning);
 
 /* Orders a synchronous operation after all OpenACC queues, as CUDA's default stream does. */
 bool device_await_queues(struct device *device);

@@ -27,27 +27,16 @@ bool image_finish_request(struct image *image, offload_request request) {
                    "load this program's device code on", device->info.name);
 }
 
-/* No image is named, so this needs no code in the worker. */
-static offload_request start_pinning(struct image *image, offload_handle segment) {
-  const struct endpoint *endpoint = &image->device->endpoint;
-  return offload_start_locate(endpoint->client, segment, 0, endpoint->device,
-                              &image->pinning.unused_address);
-}
-
 bool image_finish_sending(struct image *image, offload_request load, offload_request share,
                           const offload_memory *output) {
-  struct device *device = image->device;
-  if (!device_finish_open(device) || (output && !image_finish_request(image, share))) return false;
-  image->pinning.stage = start_pinning(image, device->transfers.stage.handle);
-  if (output) image->pinning.output = start_pinning(image, output->handle);
-  return image_finish_request(image, load);
+  if (output && !image_finish_request(image, share)) return false;
+  if (output) device_start_pinning(image->device, output->handle, &image->output_pinning);
+  return device_finish_open(image->device) && image_finish_request(image, load);
 }
 
 void image_finish_pinning(struct image *image) {
-  /* A segment that could not be pinned is tried again when it is used, which reports the cause. */
-  offload_client *client = image->device->endpoint.client;
-  offload_finish(client, image->pinning.stage);
-  if (image->pinning.output) offload_finish(client, image->pinning.output);
+  device_finish_pinning(image->device, &image->output_pinning);
+  device_finish_pinning(image->device, &image->device->stage_pinning);
 }
 
 bool image_write_indirect_map(struct image *image, const uint64_t *on_host,

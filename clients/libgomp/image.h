@@ -35,10 +35,7 @@ struct image {
   int64_t drain_ns;    /* how often a running region's output needs draining, or 0 for never */
   bool calls_host;     /* by reverse offload */
   pthread_mutex_t describing;
-  struct {
-    offload_request stage, output;
-    uint64_t unused_address;
-  } pinning; /* while it loads */
+  struct pinning output_pinning;
 };
 
 /* Not yet loaded. `size` is that of the vendor's struct, whose other fields start as zeros. The

@@ -118,12 +118,12 @@ class Loader:
         async with module.lock:
             if module.loaded:
                 return module
-            source = code = image.stored.descriptors[index]
+            code = image.stored.descriptors[index]
             try:
                 if variant.kind == "ptx":
                     code = await self._compile(session.user, image.stored, index, worker)
                 order = link.LoadModule(module.number, patience)
-                answer = await worker.process.ask_any(order, [source, code])
+                answer = await worker.process.ask_any(order, [code])
             except WorkerGone as gone:
                 if gone.crashed_idle:
                     raise InvalidImage(f"loading the image crashed the driver: {gone}") from None

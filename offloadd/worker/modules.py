@@ -5,8 +5,10 @@ from functools import partial
 from time import monotonic_ns
 
 import msgspec
+from msgspec.structs import replace
 
 from offload_protocol import messages as m
+from offload_protocol.codec import encode
 from offload_protocol.diskcache import DiskCache
 from offload_protocol.errors import DeviceFault, InvalidArgument, OffloadError
 from offload_protocol.images.model import KernelInfo, Variant
@@ -22,8 +24,9 @@ from offloadd.worker.model import KnownKernel, Session, WorkerContext
 _MOST_LABEL, _MOST_NOTE = 100, 400
 
 
-def _read(descriptor: int) -> bytes:
-    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+def _read_variant(descriptor: int) -> Variant:
+    encoded = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    return msgspec.msgpack.decode(encoded, type=Variant)
 
 
 class Modules:
@@ -39,15 +42,15 @@ class Modules:
 
     def _compile(self, order: link.Compile, source: int, target: int) -> link.Compiled:
         cache = DiskCache(order.cache_directory, order.cache_size)
+        variant = _read_variant(source)
         code = cached = cache.get(order.key)
         if code is None:
-            code = self._context.compile(msgspec.msgpack.decode(_read(source), type=Variant))
+            code = self._context.compile(variant)
             cache.put(order.key, code)
-        os.pwrite(target, code, 0)
+        os.pwrite(target, encode(replace(variant, units=(code,))), 0)
         return link.Compiled(order.id, cached is not None)
 
-    def load(self, order: link.LoadModule, source: int, compiled: int) -> None:
-        """`compiled` is read only for PTX."""
+    def load(self, order: link.LoadModule, source: int) -> None:
         patience, now = int(order.patience * 1e9), monotonic_ns()
         give_up = partial(self._uplink.send, link.Busy(order.id))
         # A kernel that has already run for that long is not likely to end within as long again.
@@ -55,19 +58,17 @@ class Modules:
         if any(now - job.active_ns > patience for job in kernels):
             give_up()
             return
-        variant = msgspec.msgpack.decode(_read(source), type=Variant)
-        code = _read(compiled) if variant.kind == "ptx" else variant.units[0]
-        self._deferred.soon(partial(self._load, order, variant, code), patience, give_up)
+        self._deferred.soon(partial(self._load, order, _read_variant(source)), patience, give_up)
 
-    def _load(self, order: link.LoadModule, variant: Variant, code: bytes) -> None:
+    def _load(self, order: link.LoadModule, variant: Variant) -> None:
         try:
-            module = self._context.load(variant, code)
+            module = self._context.load(variant, variant.units[0])
         except DeviceFault:
             raise
         except OffloadError as error:
             self._uplink.send(m.Failed.of(order.id, error))
             return
-        self._loaded[order.module] = module, msgspec.structs.replace(variant, units=())
+        self._loaded[order.module] = module, replace(variant, units=())
         self._uplink.send(m.Ok(order.id))
 
     def unload(self, order: link.UnloadModule) -> None:
