@@ -44,14 +44,27 @@ void device_finish_pinning(struct device *device, struct pinning *pinning) {
   pinning->request = 0;
 }
 
-/* The stage comes first, as its answer needs no worker. */
-static bool finish_requests(struct device *device) {
-  const char *name = device->info.name;
+/* With `opening` held. */
+static bool take_stage(struct device *device) {
+  if (device->has_stage) return true;
   if (!succeeded(transfers_finish_open(&device->transfers, device->stage_request),
-                 "share memory with", name))
+                 "share memory with", device->info.name))
     return false;
   device_start_pinning(device, device->transfers.stage.handle, &device->stage_pinning);
-  return succeeded(offload_finish(device->endpoint.client, device->route_request), "open", name) &&
+  return device->has_stage = true;
+}
+
+bool device_take_stage(struct device *device) {
+  pthread_mutex_lock(&device->opening);
+  bool has_stage = take_stage(device);
+  pthread_mutex_unlock(&device->opening);
+  return has_stage;
+}
+
+static bool finish_requests(struct device *device) {
+  const char *name = device->info.name;
+  return take_stage(device) &&
+         succeeded(offload_finish(device->endpoint.client, device->route_request), "open", name) &&
          succeeded(heap_finish_open(&device->heap, device->heap_request), "allocate memory on",
                    name);
 }

@@ -24,6 +24,7 @@ struct device {
   pthread_mutex_t opening;
   bool is_open; /* atomic; until then, these requests are unfinished */
   offload_request heap_request, stage_request, route_request;
+  bool has_stage;
   struct pinning stage_pinning; /* finished with the first image, under libgomp's lock */
 
   /* The device's number and other settings, from libgomp 13. libgomp's lock covers these. */
@@ -36,8 +37,10 @@ struct device {
 bool device_start_open(int index);
 /* A device that may still need device_finish_open, or NULL for one that is closed. */
 struct device *device_peek(int index);
+/* The part of device_finish_open that waits for no worker. It starts the stage's pinning. */
+bool device_take_stage(struct device *device);
 bool device_finish_open(struct device *device);
-/* Both of those. It ends the program if the device can't be opened. */
+/* device_peek and device_finish_open. It ends the program if the device can't be opened. */
 struct device *device_at(int index);
 /* No work may be unfinished, and the completion thread must have stopped. */
 void device_close(int index);

@@ -29,9 +29,10 @@ bool image_finish_request(struct image *image, offload_request request) {
 
 bool image_finish_sending(struct image *image, offload_request load, offload_request share,
                           const offload_memory *output) {
-  if (output && !image_finish_request(image, share)) return false;
+  if (!device_take_stage(image->device) || (output && !image_finish_request(image, share)))
+    return false;
   if (output) device_start_pinning(image->device, output->handle, &image->output_pinning);
-  return device_finish_open(image->device) && image_finish_request(image, load);
+  return image_finish_request(image, load);
 }
 
 void image_finish_pinning(struct image *image) {

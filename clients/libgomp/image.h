@@ -44,8 +44,8 @@ void *image_new(size_t size, struct device *device, const void *source, size_t k
 void image_free(struct image *image);
 /* Waits for one of the requests that load the image. */
 bool image_finish_request(struct image *image, offload_request request);
-/* Waits for the device, the image's `load`, and the `share` of its output unless that is NULL.
- * While the daemon reads the image, the worker pins the segments that the first region needs. */
+/* Waits for the image's `load`, and the `share` of its output unless that is NULL. Meanwhile the
+ * worker pins the segments that the first region needs. The device may still be opening. */
 bool image_finish_sending(struct image *image, offload_request load, offload_request share,
                           const offload_memory *output);
 /* Takes the answers to those requests. Call it last, so that nothing waits for them. */

@@ -70,6 +70,7 @@ static bool locate(struct gcn_image *gcn) {
       offload_start_locate(client, gcn->output.handle, image->handle, name, &gcn->output_address),
       offload_start_variable(client, image->handle, WHOLE_CODE_OBJECT, name, &whole),
   };
+  if (!device_finish_open(device)) return false;
   for (size_t i = 0; i < sizeof requests / sizeof *requests; i++)
     if (!image_finish_request(image, requests[i])) return false;
   gcn->base = whole.address;

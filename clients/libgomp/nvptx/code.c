@@ -97,7 +97,7 @@ static bool resolve(struct image *image, int index, struct exports *exports) {
   struct requests requests = {0};
   requests.variables = zeroed(exports->variable_count, sizeof *requests.variables);
   start_requests(image, &requests);
-  bool ok = image_finish_request(image, requests.route) &&
+  bool ok = device_finish_open(image->device) && image_finish_request(image, requests.route) &&
             find_exports(image, &requests, exports) && set_runtime_globals(image, &requests, index);
   free(requests.variables);
   return ok;
