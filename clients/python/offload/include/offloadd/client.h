@@ -264,8 +264,8 @@ OFFLOAD_API void offload_queue_close(offload_queue *queue);
  * command. `stream` and `parent` must be zero, and the jobs in `after` need only end, not succeed.
  * A launch that has nothing but `waits` or `after` needs no route. `position` may be NULL.
  *
- * Blocks only while the daemon has all the commands that it will take, or work that this command
- * follows is unfinished on another worker or on the host. */
+ * Blocks only while the daemon has all the commands that it will take, earlier commands hold too
+ * much staged memory, or work that this one follows is unfinished on another worker or the host. */
 OFFLOAD_API offload_status offload_enqueue(offload_queue *queue, const offload_launch *launch,
                                            offload_position *position);
 /* `function` runs once the earlier commands have ended, on whichever thread is then waiting in this
