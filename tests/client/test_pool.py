@@ -1,6 +1,5 @@
 """A closed buffer's memory serves a new one, and that never shows."""
 
-from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import numpy as np
@@ -29,15 +28,6 @@ def find_routes(client, plain):
         plain.kernel("copy_bytes").launch(0, gate, None, **ONE)
         gate.fill(1)
         client.synchronize()
-
-
-@contextmanager
-def suspended(processes):
-    with ExitStack() as stack:
-        for process in processes:
-            process.suspend()
-            stack.callback(process.resume)
-        yield
 
 
 def test_a_closed_buffer_is_reused_for_one_of_about_its_size_with_new_contents(client):
@@ -113,7 +103,7 @@ def test_old_contents_never_show_if_the_new_ones_are_refused(daemon, client, pla
         reused = handle(old)
     # A quota refuses the fill and admits the job only by chance, so this fill runs past the end.
     monkeypatch.setattr(messages, "Fill", partial(messages.Fill, offset=1 << 30))
-    with suspended(daemon.family()):
+    with daemon.suspended():
         zeros = client.zeros(8, np.uint8)
         job = copy.submit(8, zeros, offload.from_(found), **ONE)
     monkeypatch.undo()

@@ -163,9 +163,8 @@ def emitter(raw, id):
 @simulated
 def test_a_client_that_stops_reading_events_pauses_only_its_own_kernel(daemon, ring, plain):
     check_saxpy(plain)
-    family = daemon.family()
     with Ringed(daemon, "talking.c") as raw:
-        before = sum(each.memory_info().rss for each in family)
+        before = daemon.resident_memory()
         if ring:
             raw.push(emitter(raw, 100))
         else:
@@ -174,7 +173,8 @@ def test_a_client_that_stops_reading_events_pauses_only_its_own_kernel(daemon, r
         for _ in range(200):
             check_saxpy(plain)
         assert daemon.status().devices[0].running
-        assert sum(each.memory_info().rss for each in family) - before < 64 << 20
+        after = daemon.resident_memory()
+        assert sum(after[pid] - before[pid] for pid in before.keys() & after.keys()) < 64 << 20
 
 
 @simulated

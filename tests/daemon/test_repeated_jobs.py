@@ -1,9 +1,10 @@
 """Workers keep decisions about a kernel, and CUDA makes graphs of it. Neither may go stale."""
 
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import offload
@@ -183,15 +184,25 @@ def test_a_reloaded_limit_on_run_time_holds_for_repeats(start_daemon, target):
     fails(spin.submit(30.0, **ONE), offload.JobTimeout, "0.2 s")
 
 
+def ring_descriptors(pid):
+    """Not all of them: a worker may load NVIDIA's real management library at any report."""
+    count = 0
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            count += str(link.readlink()).startswith(("/memfd:offloadd-ring", "socket:"))
+    return count
+
+
 @simulated
 def test_a_worker_lets_go_of_the_rings_of_connections_that_repeated(start_daemon, target):
     daemon = start_daemon(target)
     practise(daemon.load(daemon.connect()).kernel("nothing"))
-    (worker,) = map(psutil.Process, workers(daemon))
-    before = worker.num_fds()
+    (worker,) = workers(daemon)
+    before = ring_descriptors(worker)
     clients = [daemon.connect() for _ in range(12)]
     for client in clients:
         practise(daemon.load(client).kernel("nothing"))
+    assert ring_descriptors(worker) >= before + len(clients)
     for client in clients:
         client.close()
-    eventually(lambda: worker.num_fds() <= before, "the release of their rings")
+    eventually(lambda: ring_descriptors(worker) <= before, "the release of their rings")

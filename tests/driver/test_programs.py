@@ -137,11 +137,7 @@ def test_programs_in_one_worker_have_their_own_pinned_addresses(daemon, start):
 def test_calls_that_need_no_answer_return_while_the_daemon_is_stopped(daemon, start):
     program = start(daemon, "calls_that_need_no_answer")
     assert program.stdout.readline() == "ready\n"
-    with ExitStack() as stopped:
-        for process in daemon.family():
-            process.suspend()
-            stopped.callback(process.resume)
-            eventually(lambda process=process: process.status() == "stopped")
+    with daemon.suspended():
         print(file=program.stdin, flush=True)
         assert program.stdout.readline() == "queued\n"
     finish(program)

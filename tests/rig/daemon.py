@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -129,6 +130,29 @@ class Daemon:
     def family(self):
         me = psutil.Process(self.process.pid)
         return [me, *me.children()]
+
+    def resident_memory(self):
+        """By pid. A probe for devices, or an idle worker, may end at any moment."""
+        sizes = {}
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                sizes[process.pid] = process.memory_info().rss
+        return sizes
+
+    @contextmanager
+    def suspended(self):
+        """Stops all its processes, but for any that end meanwhile."""
+        family = self.family()
+        try:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+                    eventually(lambda each=process: each.status() in ("stopped", "zombie"))
+            yield
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def close_clients(self):
         while self._clients:
