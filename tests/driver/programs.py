@@ -261,7 +261,8 @@ def registered_across_a_reset():
 
     # The program maps a file where it has left memory registered.
     ok(cu.cuMemHostRegister(ctypes.addressof(other), len(replaced), mapped))
-    os.ftruncate(file := os.memfd_create("file"), len(replaced))
+    file = ctypes.CDLL(None).memfd_create(b"file", 0)  # Some builds of Python lack it in `os`.
+    os.ftruncate(file, len(replaced))
     place, size = ctypes.c_void_p(ctypes.addressof(other)), ctypes.c_size_t(len(replaced))
     access, fixed = mmap.PROT_READ | mmap.PROT_WRITE, 0x10
     ctypes.CDLL(None).mmap(place, size, access, mmap.MAP_SHARED | fixed, file, ctypes.c_long(0))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pytest
 
-from offload_protocol import _native
+from offload_protocol import _native, memfd
 from offload_protocol.errors import OffloadError, OutOfMemory
 from offloadd.backends.base import GRANULE, RESIDENT_BASE, Stranded
 from offloadd.backends.cuda.driver import OPTIONAL
@@ -62,7 +62,7 @@ def test_a_failed_pin_blames_the_host_and_not_the_device(simulated: Simulated) -
 
 def pin_missing_pages(rig: Rig) -> None:
     """Pages past the end of a file can't be pinned, as if the host had run out of them."""
-    descriptor = os.memfd_create("shrunk")
+    descriptor = memfd.empty("shrunk")
     os.ftruncate(descriptor, 4 << 20)
     memory = mmap.mmap(descriptor, 4 << 20)
     os.ftruncate(descriptor, 0)
