@@ -184,12 +184,12 @@ def test_a_reloaded_limit_on_run_time_holds_for_repeats(start_daemon, target):
     fails(spin.submit(30.0, **ONE), offload.JobTimeout, "0.2 s")
 
 
-def ring_descriptors(pid):
-    """Not all of them: a worker may load NVIDIA's real management library at any report."""
+def count_descriptors(pid):
+    """But for NVIDIA's nodes, which its real management library may open at any report."""
     count = 0
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            count += str(link.readlink()).startswith(("/memfd:offloadd-ring", "socket:"))
+            count += not str(link.readlink()).startswith("/dev/nvidia")
     return count
 
 
@@ -198,11 +198,11 @@ def test_a_worker_lets_go_of_the_rings_of_connections_that_repeated(start_daemon
     daemon = start_daemon(target)
     practise(daemon.load(daemon.connect()).kernel("nothing"))
     (worker,) = workers(daemon)
-    before = ring_descriptors(worker)
+    before = count_descriptors(worker)
     clients = [daemon.connect() for _ in range(12)]
     for client in clients:
         practise(daemon.load(client).kernel("nothing"))
-    assert ring_descriptors(worker) >= before + len(clients)
+    assert count_descriptors(worker) >= before + len(clients)
     for client in clients:
         client.close()
-    eventually(lambda: ring_descriptors(worker) <= before, "the release of their rings")
+    eventually(lambda: count_descriptors(worker) <= before, "the release of their rings")
